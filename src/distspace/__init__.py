@@ -1,0 +1,9 @@
+"""Train a probability distribution over a model's parameters.
+
+The public names are listed in `__init__.pyi`. Each is imported on first use, so that importing
+the package loads neither NumPy nor any extra.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,1 @@
+"""Models `u_w`, and the families of components over their parameters."""

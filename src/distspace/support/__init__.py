@@ -1,0 +1,1 @@
+"""Plumbing that every layer may use. It imports no other part of the package."""

@@ -1,0 +1,58 @@
+"""Array types, and the checks that every entry point shares."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+Seed: TypeAlias = int | np.random.Generator | None
+
+BLOCK_ENTRIES = 1 << 21
+
+
+def blocks(count: int, entries_each: int, entries: int = BLOCK_ENTRIES) -> Iterator[slice]:
+    """Slices over `count` items, each covering about `entries` numbers."""
+    step = max(1, entries // max(1, entries_each))
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def per_row(values: Array, like: Array) -> Array:
+    """`values`, one a row, shaped to broadcast against `like`."""
+    return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
+
+
+def checked_sample_weight(sample_weight: ArrayLike | None, rows: int) -> Array:
+    """One finite, non-negative weight a row, not all zero."""
+    if sample_weight is None:
+        return np.ones(rows)
+    weights = np.asarray(sample_weight, dtype=np.float64)
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}; expected ({rows},)")
+    bad = np.flatnonzero(~np.isfinite(weights) | (weights < 0))
+    if bad.size:
+        raise ValueError(
+            f"sample_weight must be finite and non-negative; row {bad[0]} is {weights[bad[0]]}"
+        )
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row; at least one weight must be above")
+    return weights
+
+
+def require_array(name: str, array: Array, dtype: type, shape: tuple[int | None, ...]) -> None:
+    """Refuse an array of another type or shape (None is any length), or one that is not finite."""
+    if not isinstance(array, np.ndarray) or array.dtype != dtype:
+        raise ValueError(f"{name} must be an array of {np.dtype(dtype)}")
+    if array.ndim != len(shape) or any(
+        wanted not in (None, length) for wanted, length in zip(shape, array.shape, strict=True)
+    ):
+        raise ValueError(f"{name} has shape {array.shape}; expected {shape}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} holds a value that is not finite")
+
+
+def require_indices(name: str, indices: Array, stop: int | Array, start: int | Array = 0) -> None:
+    """Refuse indices outside `start <= index < stop`: compiled kernels do not check bounds."""
+    if ((indices < start) | (indices >= stop)).any():
+        raise ValueError(f"{name} holds an index that is out of range")

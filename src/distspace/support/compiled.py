@@ -1,0 +1,53 @@
+"""The one way in which kernels are compiled.
+
+Kernels are serial and release the GIL; `threads` spreads them over cores. Numba's cache notices
+edits only in a kernel's own file, so a kernel calls no kernel from another file.
+"""
+
+import functools
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Sums may be reordered, so that loops vectorise; NaN and infinity keep their meaning.
+_FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on first call, and cache it where a folder is writable."""
+    compile_ = functools.partial(numba.njit, nogil=True, fastmath=_FAST_MATH, error_model="numpy")
+    try:
+        return cast(Function, compile_(cache=True)(function))
+    except RuntimeError:  # Numba found nowhere to write
+        return cast(Function, compile_()(function))
+
+
+def inlined(function: Function) -> Function:
+    """A small helper that only kernels of the same file call."""
+    options = {"fastmath": _FAST_MATH, "error_model": "numpy", "forceinline": True}
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **options)(function))
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """Says, once a process, why the first call is slow."""
+
+    announced = False
+
+    def on_start(self, started: Any) -> None:
+        module = started.data["dispatcher"].py_func.__module__ or ""
+        if not self.announced and module.startswith("distspace."):
+            self.announced = True
+            logging.getLogger("distspace").warning(
+                "distspace: compiling kernels for this machine; later runs reuse them"
+            )
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
