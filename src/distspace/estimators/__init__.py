@@ -1,0 +1,1 @@
+"""scikit-learn estimators, stacking and mixing distributions: thin users of the engine."""
