@@ -1,0 +1,155 @@
+"""`solve`, and what it returns."""
+
+import math
+import warnings
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from distspace.losses import Loss, as_loss
+from distspace.solver.driver import ConvergenceWarning, Status, iterate
+from distspace.solver.inputs import checked_rows, checked_weights, named_columns
+from distspace.solver.newton import Newton
+from distspace.solver.penalty import Penalty
+from distspace.solver.rows import Rows, bad_entries
+from distspace.support.arrays import Array
+
+MAX_STEPS = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """Weights on the simplex, with a certificate.
+
+    Attributes:
+        weights: One a column, non-negative and summing to one.
+        loss: The objective at `weights`, penalties included.
+        gap: A bound on how far `loss` is above the optimum over these columns.
+        status: Why the solver stopped.
+        steps: The Newton steps taken on all the rows.
+        names: The columns' names, if they came as a data frame.
+    """
+
+    weights: Array
+    loss: float
+    gap: float
+    status: Status
+    steps: int
+    names: tuple[Hashable, ...] | None = None
+
+    @property
+    def converged(self) -> bool:
+        """Whether the gap is within the tolerance, or as small as round-off allows."""
+        return self.status is Status.CONVERGED
+
+    @property
+    def named_weights(self) -> dict[Hashable, float]:
+        """The weights by column name, or by column number where there are no names."""
+        return dict(zip(self.names or range(len(self.weights)), self.weights.tolist(), strict=True))
+
+
+def solve(
+    columns: Any,
+    y: Any = None,
+    *,
+    loss: str | Loss = "squared",
+    sample_weight: Any = None,
+    init: ArrayLike | None = None,
+    tol: float = 1e-8,
+    max_steps: int = MAX_STEPS,
+    log: bool = False,
+    l2: float = 0.0,
+    entropy: float = 0.0,
+    prior: ArrayLike | None = None,
+) -> Solution:
+    """The best weighted average of the columns.
+
+        minimise  mean loss(y, Ψα) + l2·‖α − prior‖² + entropy·KL(α ‖ prior)   over α ≥ 0, Σα = 1
+
+    Args:
+        columns: `Ψ`, of shape (N, n) or (N, n, outputs): a NumPy, memory-mapped, Dask or SciPy
+            sparse array, or a data frame. For the log score: likelihoods (N, n), or class
+            probabilities (N, n, classes).
+        y: The targets, or class numbers. Likelihoods need none.
+        loss: A `Loss`, or the name of one in `distspace.losses`.
+        sample_weight: The rows' weights in the mean.
+        init: Weights to start from.
+        tol: Stop once `gap ≤ tol·|loss|`; for the log score, `gap ≤ tol·min(|loss|, 1)`.
+        max_steps: The most Newton steps to take.
+        log: The columns hold the logarithms of likelihoods or probabilities.
+        l2: The strength of the squared-distance penalty.
+        entropy: The strength of the entropy penalty, under which no weight is zero.
+        prior: The weights that the penalties pull towards; equal by default.
+
+    Warns:
+        ConvergenceWarning: If it stops short of the tolerance.
+    """
+    solution = solve_quietly(
+        columns,
+        y,
+        loss=loss,
+        sample_weight=sample_weight,
+        init=init,
+        tol=tol,
+        max_steps=max_steps,
+        log=log,
+        l2=l2,
+        entropy=entropy,
+        prior=prior,
+    )
+    if not solution.converged:
+        warnings.warn(
+            f"solve stopped at loss {solution.loss:.6g} with a gap of {solution.gap:.2g}: "
+            f"{solution.status.value}",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return solution
+
+
+def solve_quietly(
+    columns: Any,
+    y: Any = None,
+    *,
+    loss: str | Loss = "squared",
+    sample_weight: Any = None,
+    init: ArrayLike | None = None,
+    tol: float = 1e-8,
+    max_steps: int = MAX_STEPS,
+    log: bool = False,
+    l2: float = 0.0,
+    entropy: float = 0.0,
+    prior: ArrayLike | None = None,
+) -> Solution:
+    """`solve` without its warning, for callers that read `converged` themselves."""
+    for name, value in (("tol", tol), ("l2", l2), ("entropy", entropy)):
+        if not 0 <= value < math.inf:
+            raise ValueError(f"{name} must be non-negative and finite, not {value}")
+    columns, names = named_columns(columns)
+    count = columns.shape[1]
+    prior = np.full(count, 1 / count) if prior is None else checked_weights("prior", prior, count)
+    if entropy and not prior.all():
+        raise ValueError("an entropy penalty needs a positive prior weight for every column")
+    init = None if init is None else checked_weights("init", init, count)
+    rows = checked_rows(columns, y, sample_weight, as_loss(loss), log)
+
+    method = Newton(rows, Penalty(float(l2), float(entropy), prior), tol)
+    start = method.start(init)
+    if not math.isfinite(start.loss):
+        raise _why_not_finite(rows, names)
+    run = iterate(start, method.step, max_steps=max_steps)
+    return Solution(run.state.weights, run.state.loss, run.state.gap, run.status, run.steps, names)
+
+
+def _why_not_finite(rows: Rows, names: tuple[Hashable, ...] | None) -> ValueError:
+    bad = rows.total(bad_entries).nonzero()[0]
+    if len(bad):
+        name = int(bad[0]) if names is None else names[bad[0]]
+        return ValueError(f"column {name!r} holds a value that is missing or not finite")
+    return ValueError(
+        f"the {rows.loss.name} loss or its gradient is not finite on these columns: "
+        "they are too large, or outside its domain"
+    )

@@ -1,0 +1,99 @@
+"""From what the user gives to checked rows."""
+
+import sys
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array, issparse
+
+from distspace.losses import Loss, checked_labels
+from distspace.solver.likelihoods import as_likelihoods
+from distspace.solver.rows import Rows, Shard
+from distspace.solver.tiles import Computed
+from distspace.support.arrays import Array, checked_sample_weight
+
+
+def is_dask(array: Any) -> bool:
+    return "dask.array" in sys.modules and isinstance(array, sys.modules["dask.array"].Array)
+
+
+def named_columns(columns: Any) -> tuple[Any, tuple[Hashable, ...] | None]:
+    """The columns as an array of some kind, and their names if they came as a data frame."""
+    names = None
+    if issparse(columns):
+        columns = csr_array(columns)
+    elif hasattr(columns, "columns"):
+        columns, names = _frame_values(columns)
+    elif not (is_dask(columns) or isinstance(columns, Computed | np.memmap)):
+        if np.ma.is_masked(columns):
+            raise ValueError("columns has masked entries; fill them or drop their rows")
+        columns = np.asarray(columns)
+    if len(columns.shape) not in (2, 3) or 0 in columns.shape:
+        raise ValueError(
+            "columns must have shape (rows, columns) or (rows, columns, outputs), none of them "
+            f"zero; its shape is {columns.shape}"
+        )
+    if not isinstance(columns, Computed) and columns.dtype.kind not in "biuf":
+        raise ValueError(f"columns must hold real numbers, not {columns.dtype}")
+    return columns, names
+
+
+def _frame_values(native: Any) -> tuple[Array, tuple[Hashable, ...]]:
+    import narwhals as nw
+
+    frame = nw.from_native(native, eager_only=True)
+    for name, dtype in frame.schema.items():
+        if not (dtype.is_numeric() or dtype == nw.Boolean):
+            raise ValueError(f"column {name!r} holds {dtype}, not numbers")
+    if set(frame.schema.values()) not in ({nw.Float64()}, {nw.Float32()}):
+        frame = frame.select(nw.all().cast(nw.Float64))
+    values = frame.to_numpy()
+    return values if values.dtype.kind == "f" else values.astype(float), tuple(frame.columns)
+
+
+def checked_rows(columns: Any, y: Any, sample_weight: Any, loss: Loss, log: bool) -> Rows:
+    """The data as the solver reads it."""
+    if log and loss.needs_targets:
+        raise ValueError(f"log=True is for log-likelihoods, not for the {loss.name} loss")
+    if y is None and (loss.needs_targets or len(columns.shape) == 3):
+        raise ValueError(f"the {loss.name} loss needs y for columns of shape {columns.shape}")
+    if y is not None and not loss.needs_targets and len(columns.shape) == 2:
+        raise ValueError(
+            f"the {loss.name} loss takes likelihoods (rows, columns) with no y, or class "
+            "probabilities (rows, columns, classes) with class numbers y"
+        )
+    count = columns.shape[0]
+    if y is not None and np.shape(y)[:1] != (count,):
+        raise ValueError(f"y has shape {np.shape(y)}, but the columns have {count} rows")
+    return checked_shard(columns, y, shares(sample_weight, count), loss, log)
+
+
+def shares(sample_weight: ArrayLike | None, count: int) -> Array:
+    """Each row's share of the objective."""
+    if sample_weight is None:
+        return np.broadcast_to(1 / count, count)
+    weight = checked_sample_weight(sample_weight, count)
+    weight = weight / weight.max()
+    return np.asarray(weight / weight.sum())
+
+
+def checked_shard(columns: Any, y: Any, share: Array, loss: Loss, log: bool, **place: Any) -> Shard:
+    """Rows that this process can read, with checked targets."""
+    if loss.needs_targets:
+        y = np.require(loss.checked_targets(y, columns.shape[2:]), requirements="CW")
+        return Shard(columns, y, share, loss, **place)
+    y = np.broadcast_to(0.0, len(share)) if y is None else checked_labels(y, columns.shape[2])
+    in_memory = type(columns) is np.ndarray
+    return as_likelihoods(Shard(columns, y, share, loss, **place), log, in_memory)
+
+
+def checked_weights(name: str, weights: ArrayLike, count: int) -> Array:
+    """Non-negative weights, one a column, scaled to sum to one."""
+    weights = np.asarray(weights, dtype=np.float64)
+    if weights.shape != (count,):
+        raise ValueError(f"{name} has shape {weights.shape}; expected ({count},), one a column")
+    if not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
+        raise ValueError(f"{name} must be finite, non-negative and not all zero")
+    return np.asarray(weights / weights.sum())

@@ -1,0 +1,172 @@
+"""The Newton step: a convex quadratic over the simplex, by an active-set method.
+
+    minimise gᵀd + ½ dᵀMd    subject to α + d ≥ 0, Σd = 0
+
+The unknown is the step `d`, so its error shrinks with it and repeated steps refine each other. The
+Cholesky factor `RᵀR` of `M` over the free weights is updated as they enter and leave.
+"""
+
+import math
+
+import numpy as np
+
+from distspace.support.arrays import Array
+from distspace.support.compiled import inlined, kernel
+
+RIDGE = 2e-14  # relative to the diagonal: columns may be dependent
+
+
+def newton_target(hessian: Array, gradient: Array, weights: Array, slack: float) -> Array:
+    """The minimiser `α + d`. A weight enters only if its slope is below `−slack`."""
+    size = len(weights)
+    step = np.zeros(size)
+    _active_set(
+        definite(hessian, gradient, weights),
+        gradient,
+        weights,
+        slack,
+        step,
+        np.empty((size, size)),
+        np.empty(size, np.intp),
+        np.zeros((6, size)),
+    )
+    return np.maximum(weights + step, 0)
+
+
+def definite(hessian: Array, gradient: Array, weights: Array) -> Array:
+    """`H + c·11ᵀ` and a trace of ridge. The `c` changes nothing where `Σd = 0`."""
+    diagonal = hessian.diagonal()
+    matrix: Array = hessian + ((np.sqrt(diagonal) @ weights) ** 2 - 1e-3 * gradient.min())
+    matrix.reshape(-1)[:: len(weights) + 1] *= 1 + RIDGE
+    return matrix
+
+
+@inlined
+def _dot(a: Array, b: Array, count: int) -> float:
+    total = 0.0
+    for i in range(count):
+        total += a[i] * b[i]
+    return total
+
+
+@inlined
+def _add(out: Array, factor: float, values: Array, count: int) -> None:
+    for i in range(count):
+        out[i] += factor * values[i]
+
+
+@kernel
+def _forward(factor: Array, size: int, vector: Array) -> None:
+    """`vector ← R⁻ᵀ vector`."""
+    for i in range(size):
+        vector[i] /= factor[i, i]
+        _add(vector[i + 1 :], -vector[i], factor[i, i + 1 :], size - i - 1)
+
+
+@kernel
+def _remove(factor: Array, size: int, place: int, first: Array, second: Array) -> None:
+    """Drop a column of `R`, and rotate it and two forward-solved vectors back to a triangle."""
+    for i in range(size):
+        row = factor[i, max(place, i - 1) : size]
+        for j in range(len(row) - 1):
+            row[j] = row[j + 1]
+    for i in range(place, size - 1):
+        upper, lower = factor[i, i : size - 1], factor[i + 1, i : size - 1]
+        length = math.hypot(upper[0], lower[0])
+        cos, sin = upper[0] / length, lower[0] / length
+        for j in range(len(upper)):
+            upper[j], lower[j] = cos * upper[j] + sin * lower[j], cos * lower[j] - sin * upper[j]
+        for v in (first, second):
+            v[i], v[i + 1] = cos * v[i] + sin * v[i + 1], cos * v[i + 1] - sin * v[i]
+
+
+@kernel
+def _active_set(
+    matrix: Array,
+    gradient: Array,
+    weights: Array,
+    slack: float,
+    step: Array,
+    factor: Array,
+    free: Array,
+    scratch: Array,
+) -> None:
+    count = len(weights)
+    slope, urgency, work = scratch[0], scratch[1], scratch[2]
+    solved_slope, solved_ones, norms = scratch[3], scratch[4], scratch[5]
+    size = factored = np.intp(0)
+    for j in range(count):
+        slope[j], norms[j] = gradient[j], math.sqrt(matrix[j, j])
+        if weights[j] > 0:
+            free[size] = j
+            size += 1
+
+    for attempt in range(10 * count + 10):
+        # Extend the factor to the weights that have just entered.
+        for new in range(factored, size):
+            row = matrix[free[new]]
+            for i in range(new):
+                work[i] = row[free[i]]
+            _forward(factor, new, work)
+            diagonal = row[free[new]]
+            factor[new, new] = math.sqrt(max(diagonal - _dot(work, work, new), RIDGE * diagonal))
+            for i in range(new):
+                factor[i, new] = work[i]
+            solved_ones[new] = (1 - _dot(work, solved_ones, new)) / factor[new, new]
+        for i in range(size):
+            solved_slope[i] = slope[free[i]]
+        _forward(factor, size, solved_slope)
+
+        # Walk towards the minimum over the free weights, dropping each one that reaches zero.
+        moved = attempt == 0
+        while True:
+            level = _dot(solved_slope, solved_ones, size) / _dot(solved_ones, solved_ones, size)
+            _add(solved_slope, -level, solved_ones, size)
+            length, blocking = 1.0, np.intp(-1)
+            for i in range(size - 1, -1, -1):
+                rest = _dot(factor[i, i + 1 :], work[i + 1 :], size - i - 1)
+                work[i] = -(solved_slope[i] + rest) / factor[i, i]
+                room = max(weights[free[i]] + step[free[i]], 0.0)
+                if room < -length * work[i] and size > 1:
+                    length, blocking = -room / work[i], i
+            for i in range(size):
+                step[free[i]] += length * work[i]
+                solved_slope[i] *= 1 - length
+            if blocking < 0:
+                break
+            moved |= length > 0
+            step[free[blocking]] = -weights[free[blocking]]
+            _remove(factor, size, blocking, solved_slope, solved_ones)
+            size -= 1
+            for i in range(blocking, size):
+                free[i] = free[i + 1]
+        if not moved and size == factored:
+            return
+        factored = size
+
+        # Let in the weights whose slope g + Md is furthest below that of the free ones.
+        noise = level = 0.0
+        for j in range(count):
+            slope[j] = gradient[j]
+        for j in range(count):
+            if step[j] != 0:
+                _add(slope, step[j], matrix[j], count)
+                noise += 4e-16 * abs(step[j]) * norms[j]
+        for j in range(count):
+            level += slope[j] * (weights[j] + step[j])
+        for j in range(count):
+            slope[j] -= level
+            urgency[j] = -(slope[j] + slack) / norms[j] - noise
+        for i in range(size):
+            urgency[free[i]] = 0
+        for _ in range(1 + size // 8):
+            best = 0
+            for j in range(count):
+                if urgency[j] > urgency[best]:
+                    best = j
+            if not urgency[best] > 0:
+                break
+            free[size], urgency[best] = best, 0
+            size += 1
+        if size == factored:
+            return

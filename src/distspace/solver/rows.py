@@ -1,0 +1,159 @@
+"""The objective as sums over rows. Targets and predictions never leave the rows they belong to."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+from scipy.sparse import issparse
+
+from distspace.losses import Loss
+from distspace.solver.tiles import Tile, tile_of
+from distspace.support.arrays import Array, blocks, per_row
+from distspace.support.threads import thread_map
+
+TILE_ENTRIES = 1 << 19  # read twice in a row, so it should stay in the cache
+SAMPLE_ENTRIES = 1 << 23
+MAX_SPANS = 16
+
+
+class Rows(Protocol):
+    """All that the solver knows of the data, wherever it lies."""
+
+    @property
+    def loss(self) -> Loss: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def total(self, term: Callable[..., Array], *arguments: Any, width: int = 0) -> Array:
+        """`Σ term(shard, rows, *arguments)` over slices of rows. A term is at most `width²`."""
+
+    def on_sample(self, function: Callable[["Shard"], Array]) -> Array | None:
+        """`function` of a small sample of the rows, or None if there are too few for one."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Rows that one process can read, with their targets and their shares of the objective."""
+
+    columns: Any
+    y: Array
+    share: Array
+    loss: Loss
+    offset: float = 0.0  # what rescaling the rows took off the loss, for each unit of share
+    row_sums: Array | None = None  # of likelihoods
+    first_row: int = 0
+    n_jobs: int | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.columns.shape)
+
+    def total(self, term: Callable[..., Array], *arguments: Any, width: int = 0) -> Array:
+        count, entries = len(self.share), entries_of(self.columns)
+        # Adding up a term costs width², so a tile must hold several times `width` rows.
+        tiles = list(
+            blocks(count, entries // count, max(TILE_ENTRIES, 2 * width * entries // count))
+        )
+
+        def add(span: list[slice]) -> Array:
+            with np.errstate(all="ignore"):  # the solver checks the total
+                result = term(self, span[0], *arguments)
+                for rows in span[1:]:
+                    result += term(self, rows, *arguments)
+            return result
+
+        if len(tiles) == 1:
+            return add(tiles)
+        # The spans depend on the shape alone, so the sum is the same on any number of threads.
+        spans = min(len(tiles), MAX_SPANS, max(2, entries // (32 * width**2 + 1)))
+        cuts = [len(tiles) * span // spans for span in range(spans + 1)]
+        return np.asarray(
+            sum(thread_map(add, map(tiles.__getitem__, map(slice, cuts, cuts[1:])), self.n_jobs))
+        )
+
+    def on_sample(self, function: Callable[["Shard"], Array]) -> Array | None:
+        count, entries = len(self.share), entries_of(self.columns)
+        size = min(count // 8, SAMPLE_ENTRIES * count // entries)
+        if size < 500 or entries < 1 << 19:
+            return None
+        # Short runs of rows, so that Fortran-ordered and on-disk columns are not read whole.
+        starts = np.linspace(0, count - 8, size // 8).astype(np.intp)
+        rows = (starts[:, None] + np.arange(8)).ravel()
+        share = self.share[rows]
+        if not share.any():
+            return None
+        return function(
+            replace(
+                self,
+                columns=self.columns[rows],
+                y=self.y[rows],
+                share=share / share.sum(),
+                row_sums=None if self.row_sums is None else self.row_sums[rows],
+            )
+        )
+
+    def predicted(self, rows: slice, tile: Tile, weights: Array) -> tuple[Array, Array, Array]:
+        """The targets and predictions to give the loss, and the centre to take off the columns."""
+        support = weights.nonzero()[0]
+        zero = np.zeros((rows.stop - rows.start, *self.columns.shape[2:]))
+        y = self.y[rows]
+        if self.loss.of_residual:
+            y, centre = zero, y
+            prediction = tile.times(support, weights[support], centre)
+        else:
+            prediction = centre = tile.times(support, weights[support], zero)
+        if not self.share[rows].all():  # a row of no weight may lie outside the loss's domain
+            prediction = np.where(per_row(self.share[rows], prediction) > 0, prediction, 1.0)
+        return y, prediction, centre
+
+
+def entries_of(columns: Any) -> int:
+    """The numbers that one pass reads: at least one a row."""
+    return int(
+        max(columns.nnz, columns.shape[0]) if issparse(columns) else math.prod(columns.shape)
+    )
+
+
+def gradient_and_loss(shard: Shard, rows: slice, weights: Array) -> Array:
+    """`Ψᵀ J'(Ψα)`, up to a constant that the simplex ignores, followed by `J[Ψα]`."""
+    tile, share = tile_of(shard.columns, rows), shard.share[rows]
+    y, prediction, centre = shard.predicted(rows, tile, weights)
+    slope = shard.loss.gradient(y, prediction) * per_row(share, prediction)
+    loss = shard.loss.value(y, prediction) @ share
+    if shard.offset:
+        loss += shard.offset * share.sum()
+    return np.append(tile.transposed_times(slope, centre), loss)
+
+
+def hessian(shard: Shard, rows: slice, weights: Array, chosen: Array, known: int) -> Array:
+    """The rows from `known` on of `BᵀB`, where `B = √J''(Ψα) (Ψ[:, chosen] − centre)`."""
+    tile, loss = tile_of(shard.columns, rows), shard.loss
+    if loss.quadratic and loss.of_residual:
+        centre = shard.y[rows]
+        y = prediction = np.zeros_like(centre)
+    else:
+        y, prediction, centre = shard.predicted(rows, tile, weights)
+    root_share = np.sqrt(shard.share[rows])
+    if prediction.ndim == 1:
+        scale = loss.root_hessian_times(y, prediction, root_share[:, None])[:, 0]
+        block = tile.scaled(chosen, centre, scale)
+    else:
+        block = loss.root_hessian_times(y, prediction, tile.block(chosen, centre))
+        block = np.multiply(block.transpose(1, 0, 2), root_share[:, None], order="C")
+        block = block.reshape(len(chosen), -1).T
+    if issparse(block):
+        return np.asarray((block[:, known:].T @ block).toarray())
+    new = block[:, known:]
+    square: Array = new.T @ new  # NumPy sees the symmetry, and does half the work
+    return np.hstack([new.T @ block[:, :known], square]) if known else square
+
+
+def bad_entries(shard: Shard, rows: slice) -> Array:
+    """How many entries of each column are not finite."""
+    values = shard.columns[rows]
+    if issparse(values):
+        return np.bincount(values.indices[~np.isfinite(values.data)], minlength=values.shape[1])
+    return np.asarray((~np.isfinite(values)).sum(axis=(0, *range(2, values.ndim))))
