@@ -1,0 +1,268 @@
+"""A set of components: envelopes moved to centres, shrunk to scales and cut to a box."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from distspace.basis.envelopes import Envelope, as_envelope
+from distspace.basis.nodes import gauss_rule, sobol_points
+from distspace.support.arrays import Array, Seed, require_array, require_indices
+from distspace.support.stored import stored
+
+LARGEST_GRID = 1 << 22
+GAUSS_AXES = 3  # with more axes than this, Sobol nodes beat a product of Gauss rules
+
+
+def checked_bounds(bounds: ArrayLike) -> Array:
+    """One finite pair `low < high` a parameter, as an array of shape (p, 2)."""
+    box = np.array(bounds, dtype=np.float64)
+    if box.ndim != 2 or box.shape[1] != 2 or not len(box):
+        raise ValueError(f"bounds must be a list of (low, high) pairs, not {bounds!r}")
+    if not np.isfinite(box).all():
+        axis = np.argwhere(~np.isfinite(box))[0, 0]
+        raise ValueError(
+            f"parameter {axis} has bounds {box[axis].tolist()}; the parameter set must be "
+            "bounded, so give the widest finite range that is plausible"
+        )
+    for axis in np.flatnonzero(box[:, 0] >= box[:, 1]):
+        raise ValueError(
+            f"parameter {axis} has bounds {box[axis].tolist()}; give them as (low, high) with "
+            "low < high, and keep a parameter that is fixed inside the function"
+        )
+    return box
+
+
+@stored("basis")
+@dataclass(frozen=True, eq=False, repr=False)
+class Basis:
+    """Components `φ_i`: along each axis, `w = centre + scale·z`, conditioned to lie in bounds.
+
+    Build one with `grid`, `sobol` or `at`, and join two with `|`. A `shape` is "hat", "gaussian",
+    "uniform", "point", a frozen SciPy distribution of `z`, or an `Envelope`.
+
+    Attributes:
+        bounds: (p, 2).
+        centres: (n, p).
+        scales: (n, p). Zero makes the component a point along that axis.
+        envelopes: The shapes in use.
+        kinds: (n,), each component's place in `envelopes`.
+    """
+
+    bounds: Array
+    centres: Array
+    scales: Array
+    envelopes: tuple[Envelope, ...]
+    kinds: Array
+
+    def __post_init__(self) -> None:
+        require_array("bounds", self.bounds, np.float64, (None, 2))
+        low, high = checked_bounds(self.bounds).T
+        require_array("centres", self.centres, np.float64, (None, len(low)))
+        require_array("scales", self.scales, np.float64, self.centres.shape)
+        require_array("kinds", self.kinds, np.int64, (len(self),))
+        require_indices("kinds", self.kinds, len(self.envelopes))
+        if not len(self) or not all(isinstance(shape, Envelope) for shape in self.envelopes):
+            raise ValueError("a basis needs one or more components, each with an envelope")
+        if (self.scales < 0).any():
+            raise ValueError("scales must not be negative")
+        for index, _ in np.argwhere((self.centres < low) | (self.centres > high)):
+            raise ValueError(f"centre {index}, {self.centres[index].tolist()}, is out of bounds")
+        for envelope, own in self.by_envelope():
+            below, above = map(envelope.cdf, self.limits(own))
+            for index, _ in np.argwhere(~(above > below)):
+                raise ValueError(f"component {own[index]} has no mass inside the bounds")
+
+    @classmethod
+    def at(
+        cls, bounds: ArrayLike, centres: ArrayLike, scales: ArrayLike = 0.0, shape: Any = "hat"
+    ) -> Self:
+        """Components at `centres`, (n, p). `scales` is one number, one an axis, or (n, p)."""
+        box = checked_bounds(bounds)
+        places, widths = np.array(centres, dtype=np.float64), np.array(scales, dtype=np.float64)
+        if len(box) == 1 and places.ndim == 1:
+            places, widths = places[:, None], widths.reshape(-1, 1)
+        if widths.shape[::-1] not in {(), (1,), (1, 1), places.shape[1:], places.shape[::-1]}:
+            raise ValueError(f"scales has shape {widths.shape}, but centres has {places.shape}")
+        widths = np.broadcast_to(widths, places.shape) * (shape != "point")
+        return cls(box, places, widths, (as_envelope(shape),), np.zeros(len(places), np.int64))
+
+    @classmethod
+    def grid(cls, bounds: ArrayLike, count: int | Sequence[int], shape: Any = "hat") -> Self:
+        """`count` evenly spaced centres along each axis, wide enough to join up.
+
+        `count` may differ by axis. A single centre stands in the middle of its axis.
+        """
+        box = checked_bounds(bounds)
+        counts = _checked_counts(count, len(box))
+        if (total := math.prod(counts.tolist())) > LARGEST_GRID:
+            raise ValueError(
+                f"this grid has {total:,} components, too many for memory; use fewer centres, "
+                "Basis.sobol or Basis.product, or give no basis and let fit grow one"
+            )
+        axes = [
+            np.linspace(*ends, n) if n > 1 else ends.mean(keepdims=True)
+            for ends, n in zip(box, counts, strict=True)
+        ]
+        places = np.indices(counts).reshape(len(box), -1)
+        centres = np.column_stack([axis[own] for axis, own in zip(axes, places, strict=True)])
+        spacing = np.ptp(box, axis=1) / np.maximum(counts - 1, 1)
+        return cls.at(box, centres, spacing * as_envelope(shape).scale_per_spacing, shape)
+
+    @classmethod
+    def sobol(
+        cls, bounds: ArrayLike, count: int, shape: Any = "hat", random_state: Seed = 0
+    ) -> Self:
+        """`count` centres in all at scrambled Sobol points, as wide as on a grid of that size."""
+        box = checked_bounds(bounds)
+        _checked_counts(count, 1)
+        seed = int(np.random.default_rng(random_state).integers(1 << 32))
+        span = np.ptp(box, axis=1)
+        scales = span * count ** (-1 / len(box)) * as_envelope(shape).scale_per_spacing
+        centres = box[:, 0] + span * sobol_points(int(count), len(box), seed)
+        return cls.at(box, centres, scales, shape)
+
+    @staticmethod
+    def product(blocks: Sequence["Basis"], tied: bool = False) -> "ProductBasis":
+        """Independent blocks of parameters, end to end, each with a mixture of its own.
+
+        Tied blocks share one set of weights. The problem is convex in one untied block at a time,
+        and not as a whole.
+        """
+        if tied and any(len(block) != len(blocks[0]) for block in blocks):
+            raise ValueError("tied blocks must have the same number of components")
+        distinct = list(dict.fromkeys(blocks))  # a layer repeats one basis: hold it once
+        return ProductBasis(tuple(distinct), tuple(map(distinct.index, blocks)), tied)
+
+    def __len__(self) -> int:
+        return len(self.centres)
+
+    def __repr__(self) -> str:
+        return f"<Basis of {len(self)} components over {len(self.bounds)} parameters>"
+
+    def __or__(self, other: "Basis") -> "Basis":
+        if not np.array_equal(self.bounds, other.bounds):
+            raise ValueError("bases in a union must have the same bounds")
+        envelopes = self.envelopes + tuple(e for e in other.envelopes if e not in self.envelopes)
+        renumbered = np.array([envelopes.index(e) for e in other.envelopes], dtype=np.int64)
+        return Basis(
+            self.bounds,
+            np.concatenate([self.centres, other.centres]),
+            np.concatenate([self.scales, other.scales]),
+            envelopes,
+            np.concatenate([self.kinds, renumbered[other.kinds]]),
+        )
+
+    def take(self, indices: Array | slice) -> Self:
+        """The components at `indices`."""
+        centres, scales, kinds = self.centres[indices], self.scales[indices], self.kinds[indices]
+        return replace(self, centres=centres, scales=scales, kinds=kinds)
+
+    def by_envelope(self, indices: Array | None = None) -> Iterator[tuple[Envelope, Array]]:
+        """Each envelope in use, with the places (in `indices`, if given) that have it."""
+        kinds = self.kinds if indices is None else self.kinds[indices]
+        for kind, envelope in enumerate(self.envelopes):
+            if len(places := np.flatnonzero(kinds == kind)):
+                yield envelope, places
+
+    def limits(self, indices: Array) -> tuple[Array, Array]:
+        """The bounds in terms of `z`, each (k, p). They are infinite where the scale is zero."""
+        scales = self.scales[indices]
+        with np.errstate(all="ignore"):
+            low, high = (self.bounds.T[:, None] - self.centres[indices]) / scales
+        return np.where(scales > 0, low, -np.inf), np.where(scales > 0, high, np.inf)
+
+    def quantiles(self, indices: Array, levels: Array) -> Array:
+        """For each of `indices`, the parameters at `levels`, (k, p), of that component's axes."""
+        points = self.centres[indices]
+        if not self.scales.any():
+            return points
+        for envelope, places in self.by_envelope(indices):
+            scales = self.scales[indices[places]]
+            below, above = map(envelope.cdf, self.limits(indices[places]))
+            z = envelope.ppf(below + levels[places] * (above - below))
+            points[places] += scales * np.where(scales > 0, z, 0)
+        return np.asarray(np.clip(points, *self.bounds.T))
+
+    def sample(self, indices: Array, rng: np.random.Generator) -> Array:
+        """One draw `w ~ φ_i` for each `i` of `indices`, of shape (k, p)."""
+        return self.quantiles(indices, rng.random((len(indices), len(self.bounds))))
+
+    def density(self, points: Array, axes: Sequence[int]) -> Array:
+        """Each component's marginal density over `axes` at `points`, of shape (k, n)."""
+        axes = list(axes)
+        result = np.empty((len(points), len(self)))
+        for envelope, own in self.by_envelope():
+            below, above = map(envelope.cdf, self.limits(own))
+            centres, scales = self.centres[own][:, axes], self.scales[own][:, axes]
+            along = envelope.pdf((points[:, None] - centres) / scales)
+            result[:, own] = (along / (scales * (above - below)[:, axes])).prod(axis=2)
+        low, high = self.bounds[axes].T
+        return np.where(((low <= points) & (points <= high)).all(axis=1)[:, None], result, 0)
+
+    def rule(self, indices: Array, nodes: int, seed: int = 0) -> tuple[Array, Array]:
+        """At most `nodes` points, (k, m, p), and their weights, (k, m), for each component.
+
+        The components must spread along the same axes. A few axes get a product of Gauss rules;
+        more get the Sobol points scrambled by `seed`.
+        """
+        axes = np.flatnonzero(self.scales[indices[0]])
+        if len(axes) > GAUSS_AXES:
+            levels = np.zeros((len(indices), nodes, len(self.bounds)))
+            levels[..., axes] = sobol_points(nodes, len(axes), seed)
+            points = self.quantiles(indices.repeat(nodes), levels.reshape(-1, len(self.bounds)))
+            return points.reshape(levels.shape), np.full(levels.shape[:2], 1 / nodes)
+
+        points, weights = self.centres[indices][:, None], np.ones((len(indices), 1))
+        for axis in axes:
+            z, mass = self._axis_rule(indices, axis, int(nodes ** (1 / len(axes)) + 1e-9))
+            points = points[:, :, None].repeat(z.shape[1], axis=2)
+            points[..., axis] += (self.scales[indices, axis, None] * z)[:, None]
+            points = points.reshape(len(indices), -1, len(self.bounds))
+            weights = (weights[:, :, None] * mass[:, None]).reshape(len(indices), -1)
+        return np.clip(points, *self.bounds.T), weights
+
+    def _axis_rule(self, indices: Array, axis: int, order: int) -> tuple[Array, Array]:
+        z, mass = np.empty((2, len(indices), order))
+        for envelope, places in self.by_envelope(indices):
+            # Components that the bounds do not cut share one rule.
+            ends = np.stack(self.limits(indices[places]))[..., axis]
+            ends, owner = np.unique(
+                np.clip(ends, *envelope.knots[[0, -1]]), axis=1, return_inverse=True
+            )
+            rules = gauss_rule(*envelope.fine_rule(ends[0], ends[1], order + 8), order)
+            z[places], mass[places] = (part[owner.ravel()] for part in rules)
+        return z, mass
+
+
+def _checked_counts(count: int | Sequence[int], axes: int) -> Array:
+    counts = np.asarray(count)
+    if counts.dtype.kind not in "iu" or counts.shape not in {(), (axes,)} or (counts < 1).any():
+        raise ValueError(f"count must be a positive integer, or one for each axis, not {count!r}")
+    return np.broadcast_to(counts, (axes,))
+
+
+@stored("product-basis")
+@dataclass(frozen=True, eq=False)
+class ProductBasis:
+    """Blocks of parameters, end to end: block `j` has the basis `bases[layout[j]]`."""
+
+    bases: tuple[Basis, ...]
+    layout: tuple[int, ...]
+    tied: bool
+
+    def __post_init__(self) -> None:
+        if not self.layout or not all(isinstance(basis, Basis) for basis in self.bases):
+            raise ValueError("a product needs one or more blocks, each a Basis")
+        require_indices("layout", np.asarray(self.layout), len(self.bases))
+
+    @property
+    def blocks(self) -> list[Basis]:
+        return [self.bases[place] for place in self.layout]
+
+    @property
+    def bounds(self) -> Array:
+        return np.concatenate([block.bounds for block in self.blocks])
