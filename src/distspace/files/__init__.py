@@ -1,0 +1,1 @@
+"""Model files, and the tables that the command line reads and writes."""
