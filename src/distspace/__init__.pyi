@@ -15,6 +15,7 @@ from .models.function import FunctionModel as FunctionModel
 from .models.neuron import Neuron as Neuron
 from .models.pytorch import TorchModel as TorchModel
 from .plots import plot as plot
+from .solver import ConvergenceWarning as ConvergenceWarning
 from .solver import Solution as Solution
 from .solver import project_simplex as project_simplex
 from .solver import solve as solve

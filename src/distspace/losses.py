@@ -287,3 +287,6 @@ class LogScore(Loss):
 
     def curvature(self, y: Array, prediction: Array) -> Array:
         return prediction**-2.0
+
+    def root_hessian_times(self, y: Array, prediction: Array, block: Array) -> Array:
+        return np.asarray(block / prediction[:, None])  # squaring first could overflow
