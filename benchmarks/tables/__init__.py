@@ -1,0 +1,1 @@
+"""The table estimators beside their peers."""

@@ -1,0 +1,253 @@
+"""What the regressor and the classifier share."""
+
+import numbers
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from distspace.estimators.tables.crossfit import Crossfit, Problem
+from distspace.estimators.tables.efforts import Plan, plan_for
+from distspace.estimators.tables.encoding import Encoder, keep_levels
+from distspace.estimators.tables.fitted import FittedTable
+from distspace.estimators.tables.frames import (
+    Column,
+    as_table,
+    column_names,
+    infer_columns,
+    read_table,
+)
+from distspace.estimators.tables.rows import Rows, Split
+from distspace.losses import Loss
+from distspace.mixture import Mixture
+from distspace.models.tabular.family import Deadline, Targets
+from distspace.support.arrays import Array, checked_sample_weight
+from distspace.support.progress import progress_bar
+from distspace.support.threads import serial_blas, thread_count
+
+
+@dataclass(frozen=True)
+class Task:
+    """The targets as the families see them: the user's are `centre + unit·targets.y`."""
+
+    targets: Targets
+    loss: Loss  # in the user's units
+    centre: Array
+    unit: Array
+
+
+class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
+    """The fitted state is the one attribute `fitted_`; the others are views of it."""
+
+    effort: str
+    cv: Any
+    time_limit: float | None
+    n_jobs: int | None
+    random_state: Any
+    verbose: bool
+
+    @abstractmethod
+    def _read_targets(self, y: Any, weights: Array) -> tuple[Array, tuple[Any, ...]]:
+        """`y` as numbers, and the labels that they stand for."""
+
+    @abstractmethod
+    def _task(self, y: Array, weights: Array, labels: tuple[Any, ...]) -> Task: ...
+
+    @abstractmethod
+    def _assess(self, y: Array, answers: Array, weights: Array) -> dict[str, Any]:
+        """The fields of `FittedTable` that out-of-fold answers give."""
+
+    @abstractmethod
+    def _answers(self, loss: Loss, prediction: Array) -> Array:
+        """Values or class probabilities, from the mixture's mean."""
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: ArrayLike | None = None, groups: Any = None
+    ) -> Self:
+        """Fit to a table.
+
+        Args:
+            X: An array, sparse matrix, or pandas or Polars frame, with numbers, booleans, text,
+                categories, dates and missing values as they come.
+            y: One target a row.
+            sample_weight: One weight a row. A weight of 2 is the same as the row twice.
+            groups: Rows of one group are held out together.
+        """
+        deadline = self._deadline()
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
+        table = as_table(X)
+        weights = checked_sample_weight(sample_weight, table.shape[0])
+        y, labels = self._read_targets(y, weights)
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        columns = infer_columns(table)
+        values = read_table(table, columns)
+        columns = keep_levels(columns, values, 1, weights > 0)
+        rows, splits, plan = self._fold(values, y, weights, groups, max(len(labels), 1), seed)
+
+        values = values.take(rows.indices, axis=1)
+        encoder = Encoder.fit(keep_levels(columns, values, 2, rows.counts), values)
+        task = self._task(
+            y[rows.indices], rows.weights * (rows.counts.sum() / rows.weights.sum()), labels
+        )
+        problem = Problem(encoder, encoder.encode(values), task.targets, splits, seed, deadline)
+        del values
+        crossfit = Crossfit(problem, plan.families)
+        try:
+            with serial_blas(), progress_bar("Fitting", self.verbose) as report:
+                crossfit.run(thread_count(self.n_jobs), report)
+        finally:
+            deadline.at = 0  # after Ctrl-C or an error, the other threads stop too
+
+        held, scores = crossfit.held_rows, crossfit.held_scores()
+        answers = self._answers(
+            task.loss, task.centre + task.unit * task.targets.prediction(scores)
+        )
+        families = crossfit.family_weights()
+        self.fitted_ = FittedTable(
+            encoder=encoder,
+            mixture=crossfit.mixture(task.centre, task.unit),
+            loss=task.loss,
+            named=column_names(table) is not None,
+            labels=labels,
+            families=tuple(families),
+            family_weights=np.array(list(families.values())),
+            **self._assess(y[rows.indices[held]], answers, rows.weights[held]),
+        )
+        by_row = np.full((len(rows.indices) + 1, *answers.shape[1:]), np.nan)
+        by_row[held] = answers
+        self.oof_prediction_ = by_row[rows.owners]
+        return self
+
+    def _deadline(self) -> Deadline:
+        if self.time_limit is None:
+            return Deadline()
+        if not isinstance(self.time_limit, numbers.Real) or not self.time_limit > 0:
+            raise ValueError(
+                f"time_limit must be a positive number of seconds, not {self.time_limit!r}"
+            )
+        return Deadline(time.time() + self.time_limit)
+
+    def _fold(
+        self, values: Array, y: Array, weights: Array, groups: Any, classes: int, seed: int
+    ) -> tuple[Rows, list[Split], Plan]:
+        own_folds = groups is None and (self.cv is None or isinstance(self.cv, numbers.Integral))
+        rows = Rows.merged(values, y, weights) if own_folds else Rows.as_given(weights)
+        observations = int(rows.counts.sum())
+        if observations < 2:
+            raise ValueError("fitting needs two or more distinct rows of weight; there is 1 sample")
+        plan = plan_for(self.effort, len(rows.indices), classes)
+        folds, fitted_folds = plan.folds, plan.fitted_folds
+        if isinstance(self.cv, numbers.Integral):
+            folds = fitted_folds = int(self.cv)
+            if folds < 2:
+                raise ValueError(f"cv must be 2 or more, not {self.cv}")
+        elif self.cv is not None:
+            from sklearn.model_selection import check_cv
+
+            splitter = check_cv(self.cv, y, classifier=is_classifier(self))
+            return rows, rows.splits_of(splitter.split(values.T, y, groups)), plan
+
+        rng = np.random.default_rng(seed)
+        if own_folds:
+            rows, fold = rows.dealt(y[rows.indices], folds, rng)
+        else:
+            fold = rows.dealt_by_group(groups, folds, rng)
+        held = np.unique(fold)[:fitted_folds]
+        if np.ptp(fold) == 0:  # every observation is the same one
+            return rows, [(np.arange(len(fold)),) * 2], plan
+        return rows, [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in held], plan
+
+    def _checked(self, X: Any) -> Any:
+        """`X` as a table with the fitted columns, in their order."""
+        check_is_fitted(self)
+        table, wanted = as_table(X), [column.name for column in self.columns_]
+        names = column_names(table) if self.fitted_.named else None
+        if names is not None and names != wanted:
+            absent = [name for name in wanted if name not in set(names)]
+            if absent:
+                raise ValueError(
+                    f"X lacks columns that were fitted: {', '.join(map(repr, absent))}"
+                )
+            table = table[wanted]
+        if table.shape[1] != len(wanted):
+            raise ValueError(
+                f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{len(wanted)} features as input"
+            )
+        return table
+
+    def _predict(self, X: Any) -> Array:
+        table = self._checked(X)
+        return self._answers(self.fitted_.loss, self.fitted_.predict(table, self.n_jobs))
+
+    def encode(self, X: Any) -> Array:
+        """The encoded columns, which are what `mixture_.predict` takes."""
+        table = self._checked(X)
+        return self.fitted_.encode(table)
+
+    @property
+    def mixture_(self) -> Mixture:
+        """The learned distribution. Its mean is the prediction, as logits for a classifier."""
+        return self.fitted_.mixture
+
+    @property
+    def columns_(self) -> tuple[Column, ...]:
+        return self.fitted_.encoder.columns
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.columns_)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        if not self.fitted_.named:
+            raise AttributeError("feature_names_in_ needs a fit on a frame with named columns")
+        return np.array([column.name for column in self.columns_], dtype=object)
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each column's share of the variation in the prediction."""
+        return self.fitted_.importances
+
+    @property
+    def family_weights_(self) -> dict[str, float]:
+        return dict(zip(self.fitted_.families, self.fitted_.family_weights.tolist(), strict=True))
+
+    @property
+    def oof_error_(self) -> float:
+        """RMSE or log-loss, out of fold."""
+        return self.fitted_.error
+
+    @property
+    def baseline_error_(self) -> float:
+        """The same error, of the best constant."""
+        return self.fitted_.baseline_error
+
+    @property
+    def oof_score_(self) -> float:
+        """R² or accuracy, out of fold."""
+        return self.fitted_.score
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "fitted_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags
+
+
+def binned_means(predicted: Array, actual: Array, weights: Array, bins: int = 20) -> Array:
+    """Mean (predicted, actual) over runs of like predictions."""
+    runs = np.array_split(np.argsort(predicted, kind="stable"), min(bins, len(predicted)))
+    pairs = np.column_stack([predicted, actual])
+    return np.array([np.average(pairs[run], axis=0, weights=weights[run]) for run in runs])

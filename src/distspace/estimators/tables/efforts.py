@@ -1,0 +1,28 @@
+"""What each level of effort spends. Nothing here depends on a table but through its size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distspace.models.tabular.boosting import TreeFamily
+from distspace.models.tabular.family import Family
+from distspace.models.tabular.linear import LinearFamily
+from distspace.models.tabular.network_training import NetworkFamily
+from distspace.models.tabular.radial_growth import RadialFamily
+
+EFFORTS = ("fast", "balanced", "best")
+
+
+@dataclass(frozen=True)
+class Plan:
+    families: tuple[Family, ...]  # the first always runs, whatever the time limit
+    folds: int  # that the rows are dealt into
+    fitted_folds: int  # of those, how many are held out in turn
+
+
+def plan_for(effort: str, rows: int, outputs: int) -> Plan:
+    if effort not in EFFORTS:
+        raise ValueError(f"effort must be one of {', '.join(EFFORTS)}, not {effort!r}")
+    if effort == "fast":
+        return Plan((TreeFamily(rate=0.12), RadialFamily(centres=400), LinearFamily()), 8, 2)
+    return Plan((TreeFamily(), NetworkFamily(), RadialFamily(), LinearFamily()), 6, 6)

@@ -1,0 +1,32 @@
+"""Linear models, which are networks with no hidden layer: hard to beat on small, noisy tables."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distspace.models.tabular.family import Family, Fold, Path
+from distspace.models.tabular.networks import Networks, with_ones
+from distspace.models.tabular.ridge import ridge_path
+from distspace.support.arrays import Array
+
+
+@dataclass
+class LinearPath(Path):
+    layers: list[Array]  # one for each penalty
+
+    def blend(self, stage_weights: Array) -> tuple[Networks, Array]:
+        layer = np.tensordot(stage_weights, self.layers, axes=1).astype(np.float32)
+        return Networks((layer.shape[1] - 1, len(layer)), layer.reshape(1, -1)), np.ones(1)
+
+
+@dataclass(frozen=True)
+class LinearFamily(Family):
+    penalties: tuple[float, ...] = (300.0, 20.0, 1.0, 0.001)
+
+    name = "linear"
+
+    def grow(self, fold: Fold) -> LinearPath:
+        path = ridge_path(with_ones(fold.features), fold.targets, self.penalties)
+        layers = [coefficients.T for coefficients in path]
+        held = with_ones(fold.held_features)
+        return LinearPath([layer @ held for layer in layers], layers)
