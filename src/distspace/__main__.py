@@ -1,0 +1,6 @@
+"""`python -m distspace`."""
+
+from distspace.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,253 @@
+"""The commands, their options and their help. The work is in the modules that they import."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+from typer import Option
+
+from distspace.cli.options import (
+    Dates,
+    Decimal,
+    Encoding,
+    Ignore,
+    Missing,
+    ModelPath,
+    Separator,
+    Sheet,
+    TablePath,
+)
+from distspace.cli.terminal import say
+from distspace.files.atomic import check_output
+
+if TYPE_CHECKING:
+    from distspace.files.sources import Source
+
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _source(context: typer.Context) -> "Source":
+    """The command's table, with the options that say how to read it."""
+    from distspace.files.sources import Source
+
+    given = context.params
+    return Source(
+        Path(given["table"]),
+        encoding=given["encoding"],
+        separator=given["separator"],
+        sheet=given["sheet"],
+        decimal={"point": ".", "comma": ","}.get(given["decimal"]),
+        dates=given.get("dates"),
+        missing=tuple(given.get("missing") or ()),
+    )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say(f"distspace {version('distspace')}")
+        raise typer.Exit
+
+
+@app.callback()
+def distspace(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Train a distribution over models on a table, and predict with it.
+
+    Start with `distspace demo`.
+    """
+
+
+@app.command()
+def demo() -> None:
+    """Fit and test on a real table, with no download."""
+    from distspace.cli.demo import run_demo
+
+    run_demo()
+
+
+@app.command()
+def fit(
+    context: typer.Context,
+    table: TablePath,
+    target: Annotated[str, Option(metavar="COLUMN", help="The column to predict.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
+    effort: Annotated[
+        Literal["fast", "balanced", "best"], Option(help="More effort, lower error.")
+    ] = "balanced",
+    task: Annotated[
+        Literal["auto", "regression", "classification"],
+        Option(help="Text, two values or a few small whole numbers are taken for classes."),
+    ] = "auto",
+    ignore: Ignore = None,
+    category: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Read it as categories. Repeatable.")
+    ] = None,
+    number: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Read it as numbers. Repeatable.")
+    ] = None,
+    match_case: Annotated[
+        bool, Option("--match-case", help="Keep apart labels that differ only in letter case.")
+    ] = False,
+    loss: Annotated[
+        Literal["squared", "huber", "quantile", "poisson"] | None,
+        Option(help="For a regression; squared unless given."),
+    ] = None,
+    quantile: Annotated[
+        float | None, Option(metavar="LEVEL", help="Predict this quantile, such as 0.9.")
+    ] = None,
+    time_limit: Annotated[
+        float | None, Option(metavar="SECONDS", help="Stop growing, and weigh what has grown.")
+    ] = None,
+    jobs: Annotated[
+        int | None, Option(min=1, metavar="N", help="Threads; every core unless given.")
+    ] = None,
+    seed: Annotated[
+        int, Option(min=0, max=2**32 - 1, metavar="N", help="The same seed, the same model.")
+    ] = 0,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    missing: Missing = None,
+    sheet: Sheet = None,
+    separator: Separator = None,
+    encoding: Encoding = None,
+) -> None:
+    """Train a model on a table, and score it out of fold.
+
+    Example: distspace fit houses.csv --target price -o houses.dsm
+    """
+    check_output(output, [table])
+    from distspace.cli.training import fit_file
+
+    settings = {"effort": effort, "time_limit": time_limit, "n_jobs": jobs, "random_state": seed}
+    if loss or quantile is not None:
+        if task == "classification" or (quantile is not None and loss not in (None, "quantile")):
+            raise ValueError("--loss is for a regression, and --quantile for its quantile loss")
+        task = "regression"
+        settings |= {"loss": loss or "quantile"} | (
+            {} if quantile is None else {"quantile": quantile}
+        )
+    kinds = dict.fromkeys(category or (), "category") | dict.fromkeys(number or (), "number")
+    fit_file(_source(context), target, output, task, ignore or (), kinds, match_case, **settings)
+
+
+@app.command()
+def predict(
+    context: typer.Context,
+    model: ModelPath,
+    table: TablePath,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help="A .csv, .tsv, .csv.gz or .parquet file."),
+    ] = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Copy it to the output. Repeatable.")
+    ] = None,
+    coverage: Annotated[
+        float, Option(metavar="SHARE", help="Of targets that a regression's interval should hold.")
+    ] = 0.9,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    missing: Missing = None,
+    sheet: Sheet = None,
+    separator: Separator = None,
+    encoding: Encoding = None,
+) -> None:
+    """Write a prediction for each row of a table.
+
+    Each comes with its class probabilities, or with an interval. The output is CSV on standard
+    output, unless -o names a file.
+
+    Example: distspace predict houses.dsm new.csv --keep id -o prices.csv
+    """
+    output = None if str(output) == "-" else output
+    if output is not None:
+        check_output(output, [table, model])
+    from distspace.cli.predicting import predict_file
+
+    predict_file(model, _source(context), output, keep or (), coverage)
+
+
+@app.command()
+def evaluate(
+    context: typer.Context,
+    model: ModelPath,
+    table: TablePath,
+    target: Annotated[
+        str | None, Option(metavar="COLUMN", help="The true values; as in training unless given.")
+    ] = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    missing: Missing = None,
+    sheet: Sheet = None,
+    separator: Separator = None,
+    encoding: Encoding = None,
+) -> None:
+    """Score a model on a table that has the true values.
+
+    Example: distspace evaluate houses.dsm test.csv
+    """
+    from distspace.cli.evaluating import evaluate_file
+
+    evaluate_file(model, _source(context), target)
+
+
+@app.command()
+def show(
+    model: ModelPath,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Also draw it, to a .png, .svg or .pdf file.")
+    ] = None,
+) -> None:
+    """Describe a model: score, families and importances.
+
+    Example: distspace show houses.dsm --plot houses.png
+    """
+    if plot is not None:
+        check_output(plot, [model])
+    from distspace.cli.showing import show_file
+
+    show_file(model, plot)
+
+
+@app.command()
+def stack(
+    context: typer.Context,
+    table: TablePath,
+    target: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="The true values. Without it, columns are log densities."),
+    ] = None,
+    loss: Annotated[
+        Literal["squared", "huber", "quantile", "poisson", "logistic", "log_score"] | None,
+        Option(help="Unless given: log_score for densities and probabilities, else squared."),
+    ] = None,
+    ignore: Ignore = None,
+    log: Annotated[
+        bool | None, Option("--log/--no-log", help="Whether the densities are logarithms.")
+    ] = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    separator: Separator = None,
+    encoding: Encoding = None,
+) -> None:
+    """Find the best weights for averaging models.
+
+    The table has a column for each model: predictions, probabilities or log densities. For three
+    classes or more, name the columns MODEL:CLASS. The weights go to standard output as CSV; the
+    loss and the gap go to standard error.
+
+    Example: distspace stack out-of-fold.csv --target price
+    """
+    from distspace.cli.stacking import stack_file
+
+    stack_file(_source(context), target, loss, ignore or (), log)

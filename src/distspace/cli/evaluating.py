@@ -1,0 +1,97 @@
+"""`distspace evaluate`."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from distspace.cli.predicting import TableModel
+from distspace.cli.terminal import aligned, figure, note, say
+from distspace.files.names import counted, listed
+from distspace.files.reader import Batch, read_batches
+from distspace.files.schema import Column
+from distspace.files.sources import Source
+
+COVERAGE = 0.9
+
+
+def evaluate_file(path: Path, source: Source, target: str | None = None) -> None:
+    """Print the model's scores on the table, beside those of the best constant for that table."""
+    model = TableModel.open(path)
+    column = model.schema.target or Column("", "category" if model.labels else "number")
+    column = replace(column, name=target or column.name)
+    if not column.name:
+        raise ValueError(f"{path} was saved from Python, so name the true values with --target")
+    if column.name in model.levels:
+        raise ValueError(f"the model predicts from {column.name!r}, so it cannot be the target")
+    notes: list[str] = []
+    schema, levels = (
+        replace(model.schema, target=column),
+        model.levels | {column.name: model.labels},
+    )
+    batches = model.bounded(read_batches(source, schema, levels, notes, with_target=True))
+    scores = (_classification_scores if model.labels else _regression_scores)(model, batches)
+    note(*notes)
+    say(*aligned(scores))
+
+
+def _regression_scores(model: TableModel, batches: Iterable[Batch]) -> list[tuple[str, ...]]:
+    parts = []
+    for features, target, _ in batches:
+        assert target is not None
+        y, prediction = target.to_numpy(), model.estimator.predict(features)
+        bounds = model.estimator.predict_interval(features, COVERAGE)
+        if prediction.size != len(y):
+            raise ValueError("the model has several outputs; score it in Python")
+        if not np.isfinite(y).all():
+            raise ValueError(f"column {target.name!r} holds an infinite value")
+        error, (lower, upper) = np.abs(prediction.ravel() - y), bounds.reshape(-1, 2).T
+        held = (lower <= y) & (y <= upper)
+        parts.append((len(y), y.mean(), y.var(), (error**2).mean(), error.mean(), held.mean()))
+    counts, *columns = np.array(parts).T
+    mean, within, squared, absolute, covered = np.average(columns, axis=1, weights=counts)
+    variance = within + np.average((columns[0] - mean) ** 2, weights=counts)
+    return [
+        ("Rows", f"{counts.sum():,.0f}", ""),
+        ("RMSE", figure(squared**0.5), f"(a constant: {figure(variance**0.5)})"),
+        ("MAE", figure(absolute), ""),
+        ("R²", f"{1 - squared / variance:.4f}" if variance else "none", ""),
+        ("Coverage", f"{covered:.4f}", f"(of the {COVERAGE:.0%} interval)"),
+    ]
+
+
+def _classification_scores(model: TableModel, batches: Iterable[Batch]) -> list[tuple[str, ...]]:
+    labels = model.labels
+    counts, right, loss, rows = np.zeros(len(labels)), 0, 0.0, 0
+    unknown: list[str] = []
+    for features, target, _ in batches:
+        assert target is not None
+        codes = target.replace_strict(labels, range(len(labels)), default=-1, return_dtype=pl.Int64)
+        unknown = sorted({*unknown, *target.filter(codes < 0).unique()})[:3]
+        y, probabilities = codes.to_numpy(), model.estimator.predict_proba(features)
+        known = np.flatnonzero(y >= 0)
+        rows += len(y)
+        counts += np.bincount(y[known], minlength=len(labels))
+        right += (probabilities.argmax(axis=1) == y).sum()
+        loss -= np.log(np.maximum(probabilities[known, y[known]], 1e-300)).sum()
+    if not counts.any():
+        raise ValueError(
+            f"the table has labels such as {listed(unknown)}; the model knows only {listed(labels)}"
+        )
+    if unknown:
+        note(
+            f"found {counted(rows - int(counts.sum()), 'row')} with a label that the model does not "
+            f"know, such as {listed(unknown)}: wrong for accuracy, and left out of the log-loss"
+        )
+    shares = counts[counts > 0] / counts.sum()
+    return [
+        ("Rows", f"{rows:,}", ""),
+        (
+            "Log-loss",
+            figure(loss / counts.sum()),
+            f"(a constant: {figure(shares @ np.log(1 / shares))})",
+        ),
+        ("Accuracy", f"{right / rows:.4f}", f"(a constant: {counts.max() / rows:.4f})"),
+    ]

@@ -1,0 +1,126 @@
+"""`distspace stack`."""
+
+import contextlib
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from distspace.cli.terminal import figure, note
+from distspace.files.names import counted, listed
+from distspace.files.reader import Table, read_table
+from distspace.files.sources import Source
+from distspace.files.values import Values
+from distspace.files.writer import write_table
+from distspace.losses import as_loss
+from distspace.solver import solve_quietly
+from distspace.support.arrays import Array
+
+
+def stack_file(
+    source: Source, target: str | None, loss: str | None, ignore: Sequence[str], log: bool | None
+) -> None:
+    """Write the weight of each model, and report the loss that the weights reach."""
+    table = read_table(source, target, ignore)
+    note(*table.notes)
+    names, columns, y = table.features.columns, _numbers(table), table.target
+    targets = None
+    if y is None:
+        if loss not in (None, "log_score"):
+            raise ValueError(f"the {loss} loss needs the true values; name them with --target")
+        if log is None and columns.min() >= 0:
+            raise ValueError(
+                "no value is negative: pass --target COLUMN if these are predictions, "
+                "--no-log if they are densities, or --log if they are log densities"
+            )
+        loss, log, reading = "log_score", log is not False, "densities"
+    elif loss == "log_score" or (loss is None and _are_probabilities(columns, y, names)):
+        names, columns = _likelihoods(table, np.exp(columns) if log else columns, y)
+        loss, log, reading = "log_score", False, "class probabilities"
+    elif log:
+        raise ValueError("--log is for densities and probabilities, not for predictions")
+    else:
+        loss, reading = loss or "squared", "predictions"
+        targets = _second_class(y) if loss == "logistic" and y.dtype == pl.String else _values(y)
+
+    solution = solve_quietly(columns, targets, loss=loss, log=bool(log))
+    if not solution.converged:
+        raise ValueError(f"the solver stopped short of the optimum, at a gap of {solution.gap:.2g}")
+    with np.errstate(divide="ignore"):
+        alone = [
+            -column.mean() if log else as_loss(loss).value(np.asarray(targets), column).mean()
+            for column in columns.T
+        ]
+    best = int(np.argmin(alone))
+    note(
+        f"read {counted(len(columns), 'row')} of {'log ' * bool(log)}{reading} "
+        f"from {counted(len(names), 'model')}",
+        f"mean {loss} loss {figure(solution.loss)}, gap {solution.gap:.2g}; "
+        f"best alone is {names[best]!r}, at {figure(alone[best])}",
+    )
+    with contextlib.suppress(BrokenPipeError):
+        write_table([pl.DataFrame({"column": names, "weight": solution.weights})], None)
+
+
+def _numbers(table: Table) -> Array:
+    if all("." in name and _is_number(name) for name in table.features.columns):
+        raise ValueError("the table's first row holds numbers; add a header that names each model")
+    for column in table.features:
+        if column.dtype != pl.Float64:
+            raise ValueError(f"column {column.name!r} does not hold numbers; pass it to --ignore")
+        if column.has_nulls():
+            row = table.rows.filter(column.is_null())[0]
+            raise ValueError(f"column {column.name!r} has no value in row {row}")
+    return table.features.to_numpy()
+
+
+def _is_number(name: str) -> bool:
+    return not pl.Series([name]).cast(pl.Float64, strict=False).has_nulls()
+
+
+def _values(y: pl.Series) -> Array:
+    if y.dtype != pl.Float64:
+        raise ValueError(f"the target, {y.name!r}, does not hold numbers, as this loss needs")
+    return y.to_numpy()
+
+
+def _are_probabilities(columns: Array, y: pl.Series, names: Sequence[str]) -> bool:
+    shares = columns.min() >= 0 and columns.max() <= 1
+    by_class = all(":" in name for name in names)
+    return bool(y.dtype == pl.String or (shares and (by_class or y.is_in([0.0, 1.0]).all())))
+
+
+def _second_class(y: pl.Series) -> Array:
+    """1 for the later of two labels in sorted order, and 0 for the other."""
+    if y.dtype == pl.Float64 and y.is_in([0.0, 1.0]).all():
+        return y.to_numpy()
+    labels = y.unique().sort().to_list()
+    if len(labels) != 2:
+        raise ValueError(
+            f"the target has the classes {listed(labels)}; unless there are two, "
+            "give a column of probabilities named MODEL:CLASS for each"
+        )
+    note(f"took the columns to be for the class {labels[1]!r}")
+    return (y == labels[1]).to_numpy().astype(float)
+
+
+def _likelihoods(table: Table, columns: Array, y: pl.Series) -> tuple[list[str], Array]:
+    """Each model's name, and the probability that it gave to each row's true class."""
+    names = table.features.columns
+    if (outside := ((columns < 0) | (columns > 1)).any(axis=0)).any():
+        raise ValueError(f"column {names[outside.argmax()]!r} must hold probabilities, from 0 to 1")
+    if not all(":" in name for name in names):
+        return names, np.where(_second_class(y)[:, None] == 1, columns, 1 - columns)
+    places: dict[str, dict[str, int]] = {}
+    for place, name in enumerate(names):
+        model, _, label = name.rpartition(":")
+        places.setdefault(model, {})[label] = place
+    truth, picks = Values(y.name, y, table.rows), []
+    for model, by_label in places.items():
+        labels = truth.matched(list(by_label))
+        if labels.has_nulls():
+            raise ValueError(
+                f"{model!r} has no column for a class: {truth.example(labels.is_null())}"
+            )
+        picks.append(truth.spread(labels.replace_strict(by_label, return_dtype=pl.Int64)))
+    return list(places), np.take_along_axis(columns, np.column_stack(picks), axis=1)

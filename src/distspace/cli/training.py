@@ -1,0 +1,134 @@
+"""`distspace fit`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+import distspace
+from distspace.cli.showing import score_lines
+from distspace.cli.terminal import aligned, figure, note, say
+from distspace.estimators.tables.limits import MAX_CLASSES, MAX_COLUMNS
+from distspace.files.dates import ORDER_NAMES
+from distspace.files.model_file import write_model
+from distspace.files.names import counted, listed
+from distspace.files.reader import Table, read_table
+from distspace.files.schema import Column
+from distspace.files.sources import Source
+
+FEW_CLASSES = 20
+MOST_COLUMNS_LISTED = 100
+
+
+def fit_file(
+    source: Source,
+    target: str,
+    output: Path,
+    task: str = "auto",
+    ignore: Sequence[str] = (),
+    kinds: Mapping[str, Any] | None = None,
+    match_case: bool = False,
+    **settings: Any,
+) -> None:
+    """Read the table, say how, fit, save, and report. `settings` go to the estimator."""
+    if task != "auto":
+        kinds = {**(kinds or {}), target: "number" if task == "regression" else "category"}
+    table = read_table(source, target, ignore, kinds, match_case, MAX_COLUMNS)
+    y, described = table.target, table.schema.target
+    assert y is not None
+    assert described is not None
+    note(*table.notes)
+    if y.dtype not in (pl.Float64, pl.String):
+        raise ValueError(f"the target, {y.name!r}, holds dates or times, not numbers or labels")
+    _refuse_infinity(table, y)
+
+    guessed = task == "auto" and y.dtype == pl.Float64 and _holds_classes(y)
+    if guessed or y.dtype == pl.String:
+        y, described = _labels(y), Column(y.name, "category")
+        estimator: Any = distspace.DistributionClassifier(**settings, verbose=True)
+        classes = y.unique().sort().to_list()
+        summary = f"classification of {y.name!r}, {len(classes):,} classes: {listed(classes)}"
+        summary += " (--task regression reads them as quantities)" if guessed else ""
+    else:
+        estimator = distspace.DistributionRegressor(**settings, verbose=True)
+        low, high = map(figure, y.to_numpy()[[y.arg_min(), y.arg_max()]])
+        summary = f"regression of {y.name!r}, from {low} to {high}"
+    rows, columns = table.features.shape
+    say(f"Task: {summary}", f"Read {counted(rows, 'row')} and {counted(columns, 'column')}:")
+    say(*_column_lines(table))
+
+    estimator.fit(table.features, y.to_numpy())
+    write_model(estimator, replace(table.schema, target=described), output)
+    say(*score_lines(estimator), f"Saved {output}")
+
+
+def _refuse_infinity(table: Table, y: pl.Series) -> None:
+    for column in (*table.features, y):
+        if column.dtype == pl.Float64 and (infinite := column.is_infinite()).any():
+            raise ValueError(
+                f"column {column.name!r} is infinite in row {table.rows.filter(infinite)[0]}; "
+                "mend it, or declare it with --missing"
+            )
+
+
+def _holds_classes(y: pl.Series) -> bool:
+    """Whether these numbers are codes for classes, more likely than they are quantities."""
+    values, counts = y.alias("value").value_counts().sort("value").to_numpy().T
+    if (values != values.round()).any() or len(values) < 2:
+        return False
+    if len(values) == 2:
+        return True
+    numbered = values[0] in (0, 1) and values[-1] <= 10
+    balanced = values[0] in (0, 1) and values[-1] <= 50 and counts.max() <= 1.5 * counts.min()
+    return len(y) >= 3 * len(values) and bool(len(values) <= 5 or numbered or balanced)
+
+
+def _labels(y: pl.Series) -> pl.Series:
+    """`y` as text, or as whole numbers where that loses nothing of its spelling."""
+    distinct = y.unique().cast(pl.String)
+    numbers = distinct.cast(pl.Float64, strict=False)
+    fractions = not numbers.has_nulls() and (numbers != numbers.round()).any()
+    if len(distinct) > FEW_CLASSES and (fractions or 2 * len(distinct) > len(y)):
+        raise ValueError(
+            f"the target, {y.name!r}, has {len(distinct):,} distinct values in {len(y):,} rows, "
+            "so it is continuous or an identifier; for a quantity, use --task regression"
+        )
+    if len(distinct) > MAX_CLASSES:
+        raise ValueError(
+            f"the target, {y.name!r}, has {len(distinct):,} classes; the limit is {MAX_CLASSES:,}"
+        )
+    if len(distinct) < 2:
+        raise ValueError(f"the target, {y.name!r}, has one class only, {distinct[0]!r}")
+    whole = distinct.str.contains(r"^-?(0|[1-9][0-9]{0,14})(\.0+)?$").all()
+    return y.cast(pl.Float64).cast(pl.Int64) if whole else y.cast(pl.String)
+
+
+def _column_lines(table: Table) -> list[str]:
+    """How each column was read. A wide table lists its plain numbers as one line."""
+    described = list(zip(table.schema.features, table.features, strict=True))
+    if len(described) > MOST_COLUMNS_LISTED:
+        described = [pair for pair in described if pair[0].kind != "number"]
+    rows = [(column.name, column.kind, _details(column, cells)) for column, cells in described]
+    if others := table.features.width - len(rows):
+        rows.append((counted(others, "other column") if rows else "all", "number", ""))
+    return aligned(rows, indent=2)
+
+
+def _details(column: Column, cells: pl.Series) -> str:
+    present = cells.drop_nulls()
+    if present.is_empty():
+        return "no values"
+    if column.kind == "category":
+        levels = present.unique(maintain_order=True)
+        details = [f"{counted(len(levels), 'level')}, such as {listed(levels[:2].to_list())}"]
+    else:
+        ends = present.gather([present.arg_min() or 0, present.arg_max() or 0])
+        shown = map(figure, ends) if cells.dtype == pl.Float64 else map(str, ends)
+        details = [" to ".join(shown).replace(" 00:00:00", "")]
+        details += [f"written with {column.unit}"] if column.unit else []
+        spelled = {",": "decimal comma", **ORDER_NAMES}.get(column.convention or "")
+        details += [spelled] if spelled else []
+    details += [f"{cells.null_count():,} missing"] if cells.has_nulls() else []
+    return "; ".join(details)

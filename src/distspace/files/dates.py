@@ -1,0 +1,78 @@
+"""Dates and times as people write them."""
+
+import polars as pl
+
+_CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?"
+_PARTS = (
+    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?<day>.+?)"
+    rf"(?:(?:t|,? )(?<clock>{_CLOCK}) ?(?:z|utc|gmt)?(?:(?<hours>[+-]\d\d):?(?<minutes>\d\d)?)?)?$"
+)
+_SHORT_YEAR = r"^(\d\d?/\d\d?/|\d\d-\d\d-|\d\d\.\d\d\.)\d\d$"
+# Each spelling of a day: its pattern, and its format once every separator is a space.
+_SURE = (
+    (r"^\d{4}[-/.]\d\d?[-/.]\d\d?$", "%Y %m %d"),
+    (r"^\d\d?(st|nd|rd|th)?[-/. ]*[a-z]{3,9}[-/., ]*\d{4}$", "%d %B %Y"),
+    (r"^\d\d?[-/ ]?[a-z]{3,9}[-/ ]?\d\d$", "%d %B %y"),
+    (r"^[a-z]{3,9}[-/. ]+\d\d?(st|nd|rd|th)?[-/, ]+\d{4}$", "%B %d %Y"),
+    (r"^\d{4}[-/ ][a-z]{3,9}[-/ ]\d\d?$", "%Y %B %d"),
+)
+_YEAR_LAST = r"^\d\d?[-/.] ?\d\d?[-/.] ?\d{4}$"
+_BY_ORDER = {
+    "dmy": ((_YEAR_LAST, "%d %m %Y"), (_SHORT_YEAR, "%d %m %y")),
+    "mdy": ((_YEAR_LAST, "%m %d %Y"), (_SHORT_YEAR, "%m %d %y")),
+    "ymd": ((r"^\d\d-\d\d-\d\d$", "%y %m %d"),),
+}
+ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+
+
+def read_dates(text: pl.Series) -> dict[str, pl.Series]:
+    """The values under each order of day, month and year, null where there is no such date.
+
+    A time with an offset is given in UTC.
+    """
+    for layout in ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S%.f"):
+        if text.head(1).str.to_datetime(layout, time_unit="us", strict=False).count():
+            stamps = text.str.to_datetime(layout, time_unit="us", strict=False)
+            if stamps.count() == text.count() and text.str.contains(r"^\d{4}-").all():
+                return dict.fromkeys(_BY_ORDER, stamps)
+    return _read_any_spelling(text)
+
+
+def _read_any_spelling(text: pl.Series) -> dict[str, pl.Series]:
+    parts = text.str.to_lowercase().str.extract_groups(_PARTS).struct.unnest()
+    day = pl.col("day")
+    spaced = (
+        day.str.replace(r"(\d)(st|nd|rd|th)\b", "$1")
+        .str.replace(r"sept\b", "sep")
+        .str.extract_all(r"\d+|[a-z]+")
+        .list.join(" ")
+    )
+    hours, minutes = (pl.col(part).cast(pl.Int64).fill_null(0) for part in ("hours", "minutes"))
+    east = pl.when(pl.col("hours").str.starts_with("-")).then(-minutes).otherwise(minutes)
+    clock = read_clock(parts["clock"].fill_null("0:00")).cast(pl.Duration("us"))
+    parts = parts.with_columns(spaced=spaced, time=clock - pl.duration(minutes=60 * hours + east))
+
+    def days(spellings: tuple[tuple[str, str], ...]) -> list[pl.Expr]:
+        return [
+            pl.when(day.str.contains(pattern)).then("spaced").str.to_date(layout, strict=False)
+            for pattern, layout in spellings
+        ]
+
+    parts = parts.with_columns(sure=pl.coalesce(days(_SURE)))
+    return parts.select(
+        (pl.coalesce("sure", *days(spellings)).cast(pl.Datetime("us")) + pl.col("time")).alias(
+            order
+        )
+        for order, spellings in _BY_ORDER.items()
+    ).to_dict()
+
+
+def read_clock(text: pl.Series) -> pl.Series:
+    """Times of day, such as 14:30 and 2:30:15 pm, or null."""
+    clock = text.str.to_lowercase().str.extract(f"^({_CLOCK})$")
+    clock = clock.str.replace(r"^(\d+:\d\d)( ?[ap]m)?$", "$1:00$2").str.replace_many(
+        [",", " "], [".", ""]
+    )
+    return clock.str.to_time("%H:%M:%S%.f", strict=False).fill_null(
+        clock.str.to_time("%I:%M:%S%.f%p", strict=False)
+    )

@@ -1,0 +1,51 @@
+"""Numbers as people write them."""
+
+import polars as pl
+
+_PARTS = (
+    r"^(?<open>\()?(?<sign>[+-])? ?(?<before>[A-Z]{0,2}\p{Sc}|(?:USD|EUR|GBP|CHF) )? ?"
+    r"(?<inner>[-(])?(?<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?[.]?(?:[eE][+-]?[0-9]+)?)(?<minus>-)?"
+    r"(?<after> ?[\p{Sc}%]| ?°[CF]?| \p{L}[\p{L}/23]{0,7}|[a-z]{1,3})?(?<close>\))?$"
+)
+_WORDS = {"true": 1.0, "false": 0.0, "inf": float("inf"), "infinity": float("inf")}
+_WORDS |= {"+inf": float("inf"), "-inf": -float("inf"), "-infinity": -float("inf")}
+
+
+def _grammar(mark: str, other: str) -> str:
+    """Digits with this decimal mark, grouped in threes, in the Indian way, or not at all."""
+    threes = "|".join(rf"(?:[{between}]\d{{3}})+" for between in (other, " ", "'"))
+    whole = rf"\d*|[1-9]\d{{0,2}}(?:{threes})|[1-9]\d?(?:[{other}]\d\d)+[{other}]\d{{3}}"
+    return rf"^(?:{whole})(?:[{mark}]\d*)?(?:[eE][+-]?\d+)?$"
+
+
+def read_numbers(text: pl.Series) -> tuple[dict[str, pl.Series], pl.Series]:
+    """The values under each decimal mark, null where there is no such number, and their units.
+
+    A percentage is a fraction, as a spreadsheet stores it, and true and false are 1 and 0.
+    """
+    plain = text.str.normalize("NFKC").str.replace_many(["−", "–", "’"], ["-", "-", "'"])
+    parts = plain.str.extract_groups(_PARTS).struct.unnest().with_columns(plain=plain)
+    opened = pl.col("open").is_not_null() | pl.col("inner").eq_missing("(")
+    signs = pl.sum_horizontal(
+        pl.col("open", "inner", "minus").is_not_null(), pl.col("sign").eq_missing("-")
+    )
+    sound = (opened == pl.col("close").is_not_null()) & (signs <= 1)
+    unit = pl.concat_str("before", "after", ignore_nulls=True).str.strip_chars()
+    word = pl.col("plain").str.to_lowercase().replace_strict(_WORDS, default=None)
+
+    def under(mark: str, other: str) -> pl.Expr:
+        digits = pl.col("digits").str.replace_all(f"[{other}' ]", "").str.replace(",", ".")
+        percent = (unit == "%") & ~digits.str.contains("[eE]")
+        size = (
+            pl.when(percent).then(digits + "e-2").otherwise(digits).cast(pl.Float64, strict=False)
+        )
+        valid = sound & pl.col("digits").str.contains(_grammar(mark, other))
+        return pl.when(valid).then(size * (1.0 - 2.0 * signs)).otherwise(word).alias(mark)
+
+    point, comma, units = parts.select(under(".", ","), under(",", "."), unit.alias("unit"))
+    return {".": point, ",": comma}, units
+
+
+def has_leading_zeros(text: pl.Series) -> bool:
+    """Whether these are codes, such as 00501, more than they are quantities."""
+    return bool(text.str.contains(r"^0[0-9]+$").any() and not text.str.contains(r"[.,]").any())

@@ -1,0 +1,70 @@
+"""From the bytes of a delimited file to blocks of whole UTF-8 records."""
+
+import codecs
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+import charset_normalizer
+
+FIRST_BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 22
+MAX_LINE_BYTES = 1 << 24
+
+# Left to choose among every code page, the library mistakes a few accents for another script.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "cp1252"]
+UNKNOWN_ENCODING = "is not text in UTF-8, UTF-16 or Windows-1252; name its encoding with --encoding"
+
+
+def utf8_blocks(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
+    """The stream as UTF-8. Plain ASCII at its start leaves the encoding open."""
+    decoder = None
+    for number, block in enumerate(_whole_characters(stream)):
+        if encoding in (None, "ascii"):
+            match = charset_normalizer.from_bytes(
+                block, cp_isolation=_ENCODINGS, threshold=10.0, preemptive_behaviour=False
+            ).best()
+            if match is None:
+                raise ValueError(f"the table {UNKNOWN_ENCODING}")
+            encoding = match.encoding
+        if encoding not in ("ascii", "utf_8"):
+            decoder = decoder or codecs.getincrementaldecoder(str(encoding))()
+            block = decoder.decode(block).encode()
+        yield block if number else block.removeprefix(codecs.BOM_UTF8)
+
+
+def _whole_characters(stream: IO[bytes]) -> Iterator[bytes]:
+    size = FIRST_BLOCK_BYTES
+    while block := stream.read(size):
+        # A cut after two ASCII bytes splits no character, in UTF-8 or in UTF-16.
+        tail = [block]
+        while not tail[-1][-2:].isascii() and len(tail) < size:
+            tail.append(stream.read(2))
+        yield b"".join(tail)
+        size = BLOCK_BYTES
+
+
+def record_blocks(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """The same text, cut only at line ends that are outside quotes."""
+    pending = b""
+    for block in blocks:
+        pending += block if b"\n" in block or b"\n" in pending else block.replace(b"\r", b"\n")
+        cut = _last_record_end(pending)
+        if not cut and len(pending) > MAX_LINE_BYTES // 2:
+            cut = pending.rfind(b"\n") + 1  # a quote that has stayed open so long is an inch mark
+        if not cut and len(pending) > MAX_LINE_BYTES:
+            raise ValueError(f"the table has a line longer than {MAX_LINE_BYTES >> 20} MB")
+        if cut and len(pending) >= FIRST_BLOCK_BYTES // 2:
+            yield pending[:cut]
+            pending = pending[cut:]
+    if pending:
+        yield pending
+
+
+def _last_record_end(text: bytes) -> int:
+    end = text.rfind(b"\n") + 1
+    quotes = text.count(b'"', 0, end) if b'"' in text else 0
+    while quotes % 2:
+        start = text.rfind(b"\n", 0, text.rfind(b'"', 0, end)) + 1
+        quotes -= text.count(b'"', start, end)
+        end = start
+    return end
