@@ -7,14 +7,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from distspace.losses import Loss, as_loss
 from distspace.solver.driver import ConvergenceWarning, Status, iterate
-from distspace.solver.inputs import checked_rows, checked_weights, named_columns
+from distspace.solver.gram import from_gram, is_small_least_squares
+from distspace.solver.inputs import (
+    checked_pairing,
+    checked_shard,
+    checked_weights,
+    is_dask,
+    named_columns,
+    shares,
+)
 from distspace.solver.newton import Newton
 from distspace.solver.penalty import Penalty
-from distspace.solver.rows import Rows, bad_entries
+from distspace.solver.rows import Rows, bad_entries, underflows
 from distspace.support.arrays import Array
 
 MAX_STEPS = 500
@@ -57,13 +64,13 @@ def solve(
     *,
     loss: str | Loss = "squared",
     sample_weight: Any = None,
-    init: ArrayLike | None = None,
+    init: Any = None,
     tol: float = 1e-8,
     max_steps: int = MAX_STEPS,
     log: bool = False,
     l2: float = 0.0,
     entropy: float = 0.0,
-    prior: ArrayLike | None = None,
+    prior: Any = None,
 ) -> Solution:
     """The best weighted average of the columns.
 
@@ -76,7 +83,7 @@ def solve(
         y: The targets, or class numbers. Likelihoods need none.
         loss: A `Loss`, or the name of one in `distspace.losses`.
         sample_weight: The rows' weights in the mean.
-        init: Weights to start from.
+        init: Weights to start from: one a column, or a mapping from column names.
         tol: Stop once `gap ≤ tol·|loss|`; for the log score, `gap ≤ tol·min(|loss|, 1)`.
         max_steps: The most Newton steps to take.
         log: The columns hold the logarithms of likelihoods or probabilities.
@@ -116,13 +123,13 @@ def solve_quietly(
     *,
     loss: str | Loss = "squared",
     sample_weight: Any = None,
-    init: ArrayLike | None = None,
+    init: Any = None,
     tol: float = 1e-8,
     max_steps: int = MAX_STEPS,
     log: bool = False,
     l2: float = 0.0,
     entropy: float = 0.0,
-    prior: ArrayLike | None = None,
+    prior: Any = None,
 ) -> Solution:
     """`solve` without its warning, for callers that read `converged` themselves."""
     for name, value in (("tol", tol), ("l2", l2), ("entropy", entropy)):
@@ -130,18 +137,38 @@ def solve_quietly(
             raise ValueError(f"{name} must be non-negative and finite, not {value}")
     columns, names = named_columns(columns)
     count = columns.shape[1]
-    prior = np.full(count, 1 / count) if prior is None else checked_weights("prior", prior, count)
+    prior = (
+        np.full(count, 1 / count)
+        if prior is None
+        else checked_weights("prior", prior, count, names)
+    )
     if entropy and not prior.all():
         raise ValueError("an entropy penalty needs a positive prior weight for every column")
-    init = None if init is None else checked_weights("init", init, count)
-    rows = checked_rows(columns, y, sample_weight, as_loss(loss), log)
+    init = None if init is None else checked_weights("init", init, count, names)
+    rows = _rows_of(columns, y, sample_weight, as_loss(loss), log)
 
-    method = Newton(rows, Penalty(float(l2), float(entropy), prior), tol)
+    penalty = Penalty(float(l2), float(entropy), prior)
+    if max_steps > 0 and is_small_least_squares(rows, penalty):
+        init, value, gap = from_gram(rows, penalty)
+        if init is not None and gap < tol * value:
+            return Solution(init, value, gap, Status.CONVERGED, 1, names)
+    method = Newton(rows, penalty, tol)
     start = method.start(init)
     if not math.isfinite(start.loss):
         raise _why_not_finite(rows, names)
     run = iterate(start, method.step, max_steps=max_steps)
+    if abs(run.state.loss) < 1e-290 and rows.loss.of_residual and rows.total(underflows).any():
+        raise ValueError("the loss underflows float64; rescale the columns and y")
     return Solution(run.state.weights, run.state.loss, run.state.gap, run.status, run.steps, names)
+
+
+def _rows_of(columns: Any, y: Any, sample_weight: Any, loss: Loss, log: bool) -> Rows:
+    y = checked_pairing(columns, y, loss, log)
+    if is_dask(columns):
+        from distspace.solver.cluster import Partitions
+
+        return Partitions(columns, y, sample_weight, loss, log)
+    return checked_shard(columns, y, shares(sample_weight, columns.shape[0]), loss, log)
 
 
 def _why_not_finite(rows: Rows, names: tuple[Hashable, ...] | None) -> ValueError:
@@ -151,5 +178,5 @@ def _why_not_finite(rows: Rows, names: tuple[Hashable, ...] | None) -> ValueErro
         return ValueError(f"column {name!r} holds a value that is missing or not finite")
     return ValueError(
         f"the {rows.loss.name} loss or its gradient is not finite on these columns: "
-        "they are too large, or outside its domain"
+        "rescale them, or check that they lie in its domain"
     )

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array, issparse
 
 from distspace.losses import Loss, checked_labels
 from distspace.solver.likelihoods import as_likelihoods
-from distspace.solver.rows import Rows, Shard
+from distspace.solver.rows import Shard
 from distspace.solver.tiles import Computed
 from distspace.support.arrays import Array, checked_sample_weight
 
@@ -19,17 +19,26 @@ def is_dask(array: Any) -> bool:
     return "dask.array" in sys.modules and isinstance(array, sys.modules["dask.array"].Array)
 
 
+def with_known_shape(array: Any) -> Any:
+    """A Dask array whose length is known: filtering its rows hides that until they are counted."""
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
 def named_columns(columns: Any) -> tuple[Any, tuple[Hashable, ...] | None]:
     """The columns as an array of some kind, and their names if they came as a data frame."""
     names = None
-    if issparse(columns):
-        columns = csr_array(columns)
+    if hasattr(columns, "to_dask_array"):
+        columns, names = columns.to_dask_array(lengths=True), tuple(columns.columns)
     elif hasattr(columns, "columns"):
         columns, names = _frame_values(columns)
-    elif not (is_dask(columns) or isinstance(columns, Computed | np.memmap)):
-        if np.ma.is_masked(columns):
-            raise ValueError("columns has masked entries; fill them or drop their rows")
-        columns = np.asarray(columns)
+    elif isinstance(columns, np.ma.MaskedArray):
+        columns = columns.astype(np.float64).filled(np.nan)
+    elif type(columns) in (np.ndarray, np.memmap, Computed):
+        pass
+    elif is_dask(columns):
+        columns = with_known_shape(columns)
+    else:
+        columns = csr_array(columns) if issparse(columns) else np.asarray(columns)
     if len(columns.shape) not in (2, 3) or 0 in columns.shape:
         raise ValueError(
             "columns must have shape (rows, columns) or (rows, columns, outputs), none of them "
@@ -53,8 +62,8 @@ def _frame_values(native: Any) -> tuple[Array, tuple[Hashable, ...]]:
     return values if values.dtype.kind == "f" else values.astype(float), tuple(frame.columns)
 
 
-def checked_rows(columns: Any, y: Any, sample_weight: Any, loss: Loss, log: bool) -> Rows:
-    """The data as the solver reads it."""
+def checked_pairing(columns: Any, y: Any, loss: Loss, log: bool) -> Any:
+    """`y`, once it is clear that these columns, targets and loss can go together."""
     if log and loss.needs_targets:
         raise ValueError(f"log=True is for log-likelihoods, not for the {loss.name} loss")
     if y is None and (loss.needs_targets or len(columns.shape) == 3):
@@ -65,32 +74,45 @@ def checked_rows(columns: Any, y: Any, sample_weight: Any, loss: Loss, log: bool
             "probabilities (rows, columns, classes) with class numbers y"
         )
     count = columns.shape[0]
+    if is_dask(y):
+        y = with_known_shape(y)
     if y is not None and np.shape(y)[:1] != (count,):
         raise ValueError(f"y has shape {np.shape(y)}, but the columns have {count} rows")
-    return checked_shard(columns, y, shares(sample_weight, count), loss, log)
+    return y
 
 
 def shares(sample_weight: ArrayLike | None, count: int) -> Array:
     """Each row's share of the objective."""
     if sample_weight is None:
-        return np.broadcast_to(1 / count, count)
+        return np.full(count, 1 / count) if count < 1 << 16 else np.broadcast_to(1 / count, count)
     weight = checked_sample_weight(sample_weight, count)
     weight = weight / weight.max()
     return np.asarray(weight / weight.sum())
 
 
-def checked_shard(columns: Any, y: Any, share: Array, loss: Loss, log: bool, **place: Any) -> Shard:
+def checked_shard(
+    columns: Any, y: Any, share: Array, loss: Loss, log: bool, n_jobs: int | None = None
+) -> Shard:
     """Rows that this process can read, with checked targets."""
     if loss.needs_targets:
-        y = np.require(loss.checked_targets(y, columns.shape[2:]), requirements="CW")
-        return Shard(columns, y, share, loss, **place)
+        y = loss.checked_targets(y, columns.shape[2:])
+        return Shard(columns, y, share, loss, n_jobs=n_jobs)
     y = np.broadcast_to(0.0, len(share)) if y is None else checked_labels(y, columns.shape[2])
     in_memory = type(columns) is np.ndarray
-    return as_likelihoods(Shard(columns, y, share, loss, **place), log, in_memory)
+    return as_likelihoods(Shard(columns, y, share, loss, n_jobs=n_jobs), log, in_memory)
 
 
-def checked_weights(name: str, weights: ArrayLike, count: int) -> Array:
-    """Non-negative weights, one a column, scaled to sum to one."""
+def checked_weights(
+    name: str, weights: Any, count: int, names: tuple[Hashable, ...] | None
+) -> Array:
+    """Non-negative weights, one a column, scaled to sum to one. Named ones are matched by name."""
+    if hasattr(weights, "keys"):
+        keys = names or range(count)
+        if set(weights.keys()) != set(keys):
+            raise ValueError(
+                f"{name} is labelled {list(weights.keys())}, but the columns {list(keys)}"
+            )
+        weights = [weights[key] for key in keys]
     weights = np.asarray(weights, dtype=np.float64)
     if weights.shape != (count,):
         raise ValueError(f"{name} has shape {weights.shape}; expected ({count},), one a column")

@@ -1,5 +1,6 @@
-"""Columns of likelihoods: their checks, their scale, and keeping every row's likelihood off zero."""
+"""Columns of likelihoods: their checks, their scale, and keeping each row's likelihood off zero."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,8 +9,10 @@ import numpy as np
 from scipy.sparse import issparse
 
 from distspace.solver.rows import Shard
-from distspace.solver.tiles import Computed, tile_of
+from distspace.solver.tiles import Computed, dense, tile_of
 from distspace.support.arrays import Array
+
+Reader = Callable[[Any], Array]
 
 
 def as_likelihoods(shard: Shard, log: bool, in_memory: bool) -> Shard:
@@ -18,15 +21,22 @@ def as_likelihoods(shard: Shard, log: bool, in_memory: bool) -> Shard:
         shard = _recomputed(shard, partial(_of_labels, shard.columns, shard.y), in_memory)
     if log and issparse(shard.columns):
         raise ValueError("log-likelihoods cannot be sparse: an absent entry would stand for log 1")
-    sizes = np.empty(shard.shape[0])
-    shard.total(_measure_rows, log, sizes)
-    sizes[sizes == (-np.inf if log else 0)] = 1  # only rows of no weight are left so
-    if not log and 1e-100 < sizes.min() <= sizes.max() < 1e100:
-        return replace(shard, row_sums=sizes)
-    # Dividing a row by a constant shifts the loss and leaves the weights alone.
+    if log:
+        peaks = _per_row(shard, partial(_peaks, shard), ())
+        shard = _divided(shard, np.where(peaks == -np.inf, 0, peaks), log, in_memory)
+    profile = _per_row(shard, partial(_profile, shard), (2,))
+    sums = np.where(profile[:, 0] > 0, profile[:, 0], 1)
+    if not 1e-100 < sums.min() <= sums.max() < 1e100:
+        shard = _divided(shard, sums, log, in_memory)
+        profile[:, 0] = 1
+    return replace(shard, profile=profile)
+
+
+def _divided(shard: Shard, sizes: Array, log: bool, in_memory: bool) -> Shard:
+    """Dividing a row by a constant shifts the loss and leaves the weights alone."""
     offset = -float((sizes if log else np.log(sizes)) @ shard.share / (shard.share.sum() or 1))
     shard = _recomputed(shard, partial(_rescaled, shard.columns, sizes, log), in_memory)
-    return replace(shard, offset=offset, row_sums=np.ones(len(sizes)))
+    return replace(shard, offset=offset)
 
 
 def _of_labels(probabilities: Any, labels: Array, rows: slice | Array) -> Array:
@@ -35,49 +45,56 @@ def _of_labels(probabilities: Any, labels: Array, rows: slice | Array) -> Array:
 
 
 def _rescaled(columns: Any, sizes: Array, log: bool, rows: slice | Array) -> Array:
-    values, size = _dense(columns[rows]), sizes[rows, None]
+    values, size = dense(columns[rows]), sizes[rows, None]
     return np.asarray(np.exp(values - size) if log else values / size)
 
 
-def _dense(values: Any) -> Array:
-    return np.asarray(values.toarray() if issparse(values) else values)
+def _recomputed(shard: Shard, read: Reader, in_memory: bool) -> Shard:
+    shape = shard.shape[:2]
+    columns = _per_row(shard, read, shape[1:]) if in_memory else Computed(read, shape)
+    return replace(shard, columns=columns)
 
 
-def _recomputed(shard: Shard, read: Any, in_memory: bool) -> Shard:
-    if not in_memory:
-        return replace(shard, columns=Computed(read, shard.shape[:2]))
-    values = np.empty(shard.shape[:2])
+def _per_row(shard: Shard, read: Reader, shape: tuple[int, ...]) -> Array:
+    values = np.empty((shard.shape[0], *shape))
 
     def fill(_: Shard, rows: slice) -> Array:
         values[rows] = read(rows)
         return np.zeros(0)
 
     shard.total(fill)
-    return replace(shard, columns=values)
+    return values
 
 
-def _measure_rows(shard: Shard, rows: slice, log: bool, sizes: Array) -> Array:
-    """Write each row's sum, or its largest log-likelihood, into `sizes`. Refuse a bad row."""
+def _peaks(shard: Shard, rows: slice) -> Array:
     values = shard.columns[rows]
-    size = sizes[rows] = values.max(axis=1) if log else values @ np.ones(values.shape[1])
-    if not (size < np.inf).all() or (not log and values.min() < 0):
-        values = _dense(values)
-        bad = np.argwhere(~((values < np.inf) & (log | (values >= 0))))
-        row, column = bad[0] if len(bad) else (size.argmax(), values[size.argmax()].argmax())
-        wanted = (
-            "below +inf" if log else "finite and non-negative (log=True takes their logarithms)"
-        )
+    peaks: Array = values.max(axis=1)
+    if not (peaks < np.inf).all():
+        raise _bad_entry(rows, values, ~(values < np.inf), "log-likelihoods must be below inf")
+    return peaks
+
+
+def _profile(shard: Shard, rows: slice) -> Array:
+    """Each row's sum and its mean column number. Refuses a row that cannot be likelihoods."""
+    values, count = shard.columns[rows], shard.shape[1]
+    sums, moments = values @ np.ones(count), values @ np.arange(float(count))
+    if not (moments.max() < np.inf and sums.max() < np.inf and values.min() >= 0):
+        values = dense(values)
+        bad = ~((values >= 0) & (values < np.finfo(np.float64).max / count**2))
+        rule = "likelihoods must be finite and non-negative (log=True takes their logarithms)"
+        raise _bad_entry(rows, values, bad, rule)
+    if not sums.all() and (empty := (sums == 0) & (shard.share[rows] > 0)).any():
         raise ValueError(
-            f"likelihoods must be {wanted}; row {shard.first_row + rows.start + row}, "
-            f"column {column} is {values[row, column]}"
+            f"row {rows.start + empty.argmax()} has zero likelihood in every "
+            "column, so no weights explain it; if that is underflow, give logarithms with log=True"
         )
-    empty = np.flatnonzero((size == (-np.inf if log else 0)) & (shard.share[rows] > 0))
-    if len(empty):
-        raise ValueError(
-            f"row {shard.first_row + rows.start + empty[0]} has zero likelihood in every column, "
-            "so no weights can explain it; if that is underflow, give logarithms with log=True"
-        )
-    return np.zeros(0)
+    return np.column_stack([sums, moments / np.where(sums > 0, sums, 1)])
+
+
+def _bad_entry(rows: slice, values: Array, bad: Array, rule: str) -> ValueError:
+    row, column = np.argwhere(bad)[0]
+    place = f"row {rows.start + row}, column {column}"
+    return ValueError(f"{rule}; {place} is {values[row, column]}")
 
 
 def missing_weight(shard: Shard, rows: slice, weights: Array) -> Array:
@@ -86,11 +103,11 @@ def missing_weight(shard: Shard, rows: slice, weights: Array) -> Array:
     At the optimum every row has `p ≥ share·max_j Ψ_j`. From far below, Newton's method only doubles
     `p` at each step.
     """
-    assert shard.row_sums is not None
+    assert shard.profile is not None
     _, likelihood, _ = shard.predicted(rows, tile_of(shard.columns, rows), weights)
     share = shard.share[rows]
-    missed = np.flatnonzero(likelihood < 0.1 * share * shard.row_sums[rows])
+    missed = np.flatnonzero(likelihood < 0.1 * share * shard.profile[rows, 0])
     if not len(missed):
         return np.zeros(len(weights))
-    best = _dense(shard.columns[rows.start + missed]).argmax(axis=1)
+    best = dense(shard.columns[rows.start + missed]).argmax(axis=1)
     return np.bincount(best, share[missed], len(weights))

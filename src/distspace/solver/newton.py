@@ -43,23 +43,31 @@ class Newton:
         self.working = np.zeros(0, np.intp)
         self.hessian = np.zeros((0, 0))
         self.hessian_is_good = False
+        self.damping = 0.0
         self.idle_steps = 0
 
-    def run(self, init: Array | None, max_steps: int) -> Run[Point]:
-        return iterate(self.start(init), self.step, max_steps=max_steps)
-
     def start(self, init: Array | None) -> Point:
-        weights = init
-        if weights is None and not (self.constant_hessian and self.count <= FEW_COLUMNS):
-            weights = self.rows.on_sample(partial(_rough_weights, self.penalty))
+        """The first point: `init`, or the answer for a sample of the rows, or evenly spread."""
+        weights, promise = init, None
+        if init is None:
+            rough = self.rows.on_sample(partial(_rough_solution, self.penalty))
+            weights, promise = (None, None) if rough is None else rough
         if weights is None:
-            spread = self.count if self.count <= FEW_COLUMNS or self.penalty.entropy else 16
-            weights = np.zeros(self.count)
-            weights[np.linspace(0, self.count - 1, spread).astype(np.intp)] = 1
-        if self.likelihoods:
-            weights = weights / weights.sum()
-            weights += self.rows.total(missing_weight, weights)
-        return self.evaluate(weights)
+            stride = 1 if self.count <= FEW_COLUMNS or self.penalty.entropy else self.count // 16
+            weights = np.arange(self.count) % stride == 0
+        weights = weights / weights.sum()
+        if self.constant_hessian and promise is not None and not self.penalty.entropy:
+            # The gradient is Hα, so the first step needs no pass of its own.
+            self.compute_hessian(weights, self.choose(weights, promise), promise)
+            gradient = self.penalty.gradient(weights)
+            gradient[self.working] += self.hessian @ weights[self.working]
+            if np.isfinite(gradient).all():
+                weights = self.target(weights, gradient - gradient @ weights, 0.0)
+        point = self.evaluate(weights)
+        if self.likelihoods and point.gap > 1:
+            missing = self.rows.total(missing_weight, weights)
+            return self.evaluate(weights + missing) if missing.any() else point
+        return point
 
     def evaluate(self, weights: Array) -> Point:
         weights = weights / weights.sum()
@@ -69,7 +77,7 @@ class Newton:
         gradient, loss = total[:-1], float(total[-1])
         if self.penalty.l2 or self.penalty.entropy:
             loss += self.penalty.value(weights)
-            gradient += 2 * self.penalty.l2 * (weights - self.penalty.prior)
+            gradient += self.penalty.gradient(weights)
         gradient -= gradient @ weights
         gap = self.penalty.gap(gradient, weights)
         # A log score moves with the likelihoods' unit, while its gap is a ratio already.
@@ -77,63 +85,71 @@ class Newton:
         return Point(weights, loss, gradient, gap, allowed, gap <= allowed)
 
     def step(self, point: Point) -> Point | None:
-        self.update_hessian(point)
-        target = np.zeros(self.count)
-        target[self.working] = self.penalty.target(
-            self.hessian,
-            point.gradient[self.working],
-            point.weights[self.working],
-            max(0.01 * point.allowed, 1e-14 * point.gap),
-        )
-        following = self.line_search(point, target)
+        weights, gradient = point.weights, point.gradient
+        wanted = self.choose(weights, gradient)
+        needed = wanted & ((gradient < -point.allowed) | (weights > 0))
+        needed[self.working] = False
+        if needed.any() or not self.hessian_is_good:
+            self.compute_hessian(weights, wanted, gradient)
+        slack = max(0.01 * point.allowed, 1e-14 * point.gap)
+        following = self.line_search(point, self.target(weights, gradient, slack))
         if following.converged:
             return following
-        self.hessian_is_good = following.gap < 0.02 * point.gap
+        self.hessian_is_good = self.constant_hessian or following.gap < 0.02 * point.gap
         fall = point.loss - following.loss
         # Near zero loss the gap meets round-off while the loss still has digits to lose.
-        if fall <= 1e-2 * abs(point.loss) and self.within_round_off(following):
+        if fall <= 0.1 * abs(point.loss) and self.within_round_off(following):
             return replace(following, converged=True)
         idle = fall <= ROUND_OFF * abs(point.loss) and following.gap > 0.9 * point.gap
         self.idle_steps = self.idle_steps + 1 if idle else 0
         return following if self.idle_steps < 5 else None
 
-    def update_hessian(self, point: Point) -> None:
-        """Choose the working columns, and compute what is not yet known of their Hessian."""
-        wanted = point.weights > 0
+    def choose(self, weights: Array, gradient: Array) -> Array:
+        """A mask of the columns in use and of those that promise most."""
+        wanted = weights > 0
         used = np.count_nonzero(wanted)
-        extra = max(8 if self.likelihoods else 32, used // 2)
-        if (
-            self.count <= max(used + 2 * extra, 0 if self.likelihoods else FEW_COLUMNS)
-            or self.penalty.entropy
-        ):
-            wanted[:] = True
+        extra = max(16 if self.likelihoods else 48, used // 2)
+        if self.count <= used + 2 * extra or self.penalty.entropy:
+            return np.ones(self.count, bool)
+        score = np.where(wanted, np.inf, gradient)
+        # On a grid the steepest columns are neighbours and nearly alike: take one from each dip.
+        rim = np.concatenate([[np.inf], gradient, [np.inf]])
+        dips = np.flatnonzero((score < 0) & (score <= rim[2:]) & (score <= rim[:-2]))
+        score[dips[np.argsort(score[dips])[: extra * 3 // 4]]] = -np.inf
+        wanted[np.argpartition(score, extra)[:extra]] = True
+        return wanted
+
+    def compute_hessian(self, weights: Array, wanted: Array, gradient: Array) -> None:
+        """Make `wanted` working columns. A constant Hessian keeps the best of those it has."""
+        if not (self.constant_hessian and len(self.working)):
+            self.working, known = wanted.nonzero()[0], 0
         else:
-            wanted[np.argpartition(np.where(wanted, np.inf, point.gradient), extra)[:extra]] = True
-        missing = wanted.copy()
-        missing[self.working] = False
-        needed = missing & ((point.gradient < -point.allowed) | (point.weights > 0))
-        if (
-            len(self.working)
-            and not needed.any()
-            and (self.constant_hessian or self.hessian_is_good)
-        ):
-            return
-        kept = np.zeros(0, np.intp)
-        if self.constant_hessian:
-            slopes = np.where(wanted, -np.inf, point.gradient)[self.working]
-            kept = np.argsort(slopes)[: 2 * (used + extra)]
-        else:
-            missing = wanted
-        known = len(kept)
-        self.working = np.concatenate([self.working[kept], missing.nonzero()[0]])
-        size = len(self.working)
-        new = self.rows.total(hessian, point.weights, self.working, known, width=size)
-        if not np.isfinite(new).all():
-            raise FloatingPointError("the loss's curvature is not finite; rescale the columns")
+            rank = np.argsort(np.where(wanted, -np.inf, gradient)[self.working])
+            kept = rank[: np.count_nonzero(wanted)]
+            wanted[self.working] = False
+            self.working, known = np.append(self.working[kept], wanted.nonzero()[0]), len(kept)
+        arguments = weights, self.working, known, self.damping
+        new = self.rows.total(hessian, *arguments, width=len(self.working))
         if known:
-            old = self.hessian[np.ix_(kept, kept)]
-            new = np.vstack([np.hstack([old, new[:, :known].T]), new])
-        self.hessian = new
+            new = np.vstack([np.hstack([self.hessian[kept][:, kept], new[:, :known].T]), new])
+        self.hessian, self.hessian_is_good = new, self.constant_hessian
+
+    def target(self, weights: Array, gradient: Array, slack: float) -> Array:
+        """The minimiser of the quadratic model over the working columns."""
+        if not math.isfinite(self.hessian.trace()):
+            raise FloatingPointError("the loss's curvature is not finite; rescale the columns")
+        weights, gradient = weights[self.working], gradient[self.working]
+        target = np.zeros(self.count)
+        if self.likelihoods and not self.penalty.entropy:
+            # A column that alone explains its rows may shrink, but not vanish in one step: the
+            # model cannot see the logarithm's pole. It is alone if Σ q² / Σ q is large, over its
+            # shares q of the rows' likelihoods.
+            squares = weights * (self.hessian.diagonal() + 1 - 2 * gradient)
+            sole = squares > 0.3 * np.maximum(1 - gradient, 1e-3)
+            target[self.working] = held = np.where(sole, 0.1 * weights, 0)
+            weights = weights - held
+        target[self.working] += self.penalty.target(self.hessian, gradient, weights, slack)
+        return target
 
     def line_search(self, point: Point, target: Array) -> Point:
         """The first point that lowers the loss enough, on the way back from `target`."""
@@ -144,9 +160,14 @@ class Newton:
         for _ in range(40):
             trial = self.evaluate(target if length == 1 else point.weights + length * direction)
             rise = trial.loss - point.loss
-            if trial.converged or rise <= 1e-4 * length * slope:
+            if length == 1 and self.rows.loss.of_residual and not self.constant_hessian:
+                if rise > 1e-4 * slope:
+                    self.damping = min(max(3 * self.damping, 1e-3), 1.0)
+                elif rise < 0.5 * slope:
+                    self.damping /= 2
+            if rise <= 1e-4 * length * slope:
                 return trial
-            if rise <= 1e3 * ROUND_OFF * abs(point.loss) and trial.gap < point.gap:
+            if rise <= 1e-7 * abs(point.loss) and trial.gap < 0.5 * point.gap:
                 return trial  # the loss is too flat to judge by
             if self.within_round_off(point):
                 break
@@ -168,10 +189,19 @@ class Newton:
         return self.penalty.gap(point.gradient + noise, point.weights) <= floor
 
 
-def _rough_weights(penalty: Penalty, sample: Shard) -> Array:
-    """A start from a sample of the rows. The full solve reports whatever is wrong with them."""
-    method = Newton(sample, penalty, tol=1e-3)
+def _rough_solution(penalty: Penalty, sample: Shard) -> Array:
+    """Weights and gradient from a sample of the rows. The full solve reports what is wrong."""
+    method = Newton(sample, penalty, tol=1e-5)
+
+    def step(point: Point) -> Point | None:
+        return None if is_dense(point) else method.step(point)
+
+    def is_dense(point: Point) -> bool:
+        used = np.count_nonzero(point.weights)
+        return method.constant_hessian and used > max(FEW_COLUMNS, method.count // 5)
+
     point = method.start(None)
-    if not math.isfinite(point.loss):
-        return point.weights
-    return iterate(point, method.step, max_steps=20).state.weights
+    if math.isfinite(point.loss):
+        point = iterate(point, step, max_steps=30).state
+    weights = np.full(method.count, 1 / method.count) if is_dense(point) else point.weights
+    return np.stack([weights, np.nan_to_num(point.gradient)])

@@ -22,6 +22,10 @@ class Penalty:
         away = weights - self.prior
         return float(self.l2 * (away @ away)) + self.entropy_term(weights)
 
+    def gradient(self, weights: Array) -> Array:
+        """Of the L2 term."""
+        return np.asarray(2 * self.l2 * (weights - self.prior))
+
     def entropy_term(self, weights: Array) -> float:
         return self.entropy * float(rel_entr(weights, self.prior).sum()) if self.entropy else 0.0
 

@@ -6,39 +6,68 @@ The unknown is the step `d`, so its error shrinks with it and repeated steps ref
 Cholesky factor `RᵀR` of `M` over the free weights is updated as they enter and leave.
 """
 
+import contextlib
 import math
 
 import numpy as np
+from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from distspace.support.arrays import Array
 from distspace.support.compiled import inlined, kernel
 
+MANY_WEIGHTS = 200
 RIDGE = 2e-14  # relative to the diagonal: columns may be dependent
 
 
 def newton_target(hessian: Array, gradient: Array, weights: Array, slack: float) -> Array:
     """The minimiser `α + d`. A weight enters only if its slope is below `−slack`."""
     size = len(weights)
-    step = np.zeros(size)
-    _active_set(
-        definite(hessian, gradient, weights),
-        gradient,
-        weights,
-        slack,
-        step,
-        np.empty((size, size)),
-        np.empty(size, np.intp),
-        np.zeros((6, size)),
-    )
+    matrix = definite(hessian, gradient, weights)
+    step, factor, known = np.zeros(size), np.empty((size, size)), 0
+    if size > MANY_WEIGHTS and np.count_nonzero(weights) > MANY_WEIGHTS:
+        with contextlib.suppress(LinAlgError):  # the kernel's own factor survives round-off
+            step, start = _drop_in_bulk(matrix, gradient, weights)
+            known = len(start)
+            factor[:known, :known] = start
+    free, scratch = np.empty(size, np.intp), np.empty((6, size))
+    _active_set(matrix, gradient, weights, slack, step, factor, known, free, scratch)
     return np.maximum(weights + step, 0)
+
+
+def _drop_in_bulk(matrix: Array, gradient: Array, weights: Array) -> tuple[Array, Array]:
+    """A feasible step and its factor, by minimising and dropping all the negative weights at once."""
+    free = np.flatnonzero(weights)
+    while True:
+        step = -weights
+        step[free] = 0
+        lower, _ = cho_factor(matrix.take(free, 0).take(free, 1).T, lower=True, check_finite=False)
+        sides = np.column_stack([(gradient + matrix @ step)[free], np.ones(len(free))])
+        slope, ones = cho_solve((lower, True), sides, check_finite=False).T
+        step[free] = ones * (slope.sum() - step.sum()) / ones.sum() - slope
+        positive = (weights + step)[free] > 0
+        if positive.all():
+            return step, lower.T
+        free = free[positive]
 
 
 def definite(hessian: Array, gradient: Array, weights: Array) -> Array:
     """`H + c·11ᵀ` and a trace of ridge. The `c` changes nothing where `Σd = 0`."""
-    diagonal = hessian.diagonal()
-    matrix: Array = hessian + ((np.sqrt(diagonal) @ weights) ** 2 - 1e-3 * gradient.min())
-    matrix.reshape(-1)[:: len(weights) + 1] *= 1 + RIDGE
+    matrix = np.empty(hessian.shape)
+    _shift(hessian, gradient, weights, matrix)
     return matrix
+
+
+@kernel
+def _shift(hessian: Array, gradient: Array, weights: Array, matrix: Array) -> None:
+    typical = steepest = 0.0
+    for j in range(len(weights)):
+        typical += math.sqrt(hessian[j, j]) * weights[j]
+        steepest = max(steepest, -gradient[j])
+    shift = typical**2 + 1e-3 * steepest or 1.0
+    for i in range(len(weights)):
+        for j in range(len(weights)):
+            matrix[i, j] = hessian[i, j] + shift
+        matrix[i, i] *= 1 + RIDGE
 
 
 @inlined
@@ -88,18 +117,22 @@ def _active_set(
     slack: float,
     step: Array,
     factor: Array,
+    factored: int,
     free: Array,
     scratch: Array,
 ) -> None:
     count = len(weights)
     slope, urgency, work = scratch[0], scratch[1], scratch[2]
     solved_slope, solved_ones, norms = scratch[3], scratch[4], scratch[5]
-    size = factored = np.intp(0)
+    size, total = np.intp(0), 0.0
     for j in range(count):
-        slope[j], norms[j] = gradient[j], math.sqrt(matrix[j, j])
-        if weights[j] > 0:
+        slope[j], norms[j] = gradient[j] + _dot(matrix[j], step, count), math.sqrt(matrix[j, j])
+        solved_ones[j] = 1
+        total += weights[j]
+        if weights[j] + step[j] > 0:
             free[size] = j
             size += 1
+    _forward(factor, factored, solved_ones)
 
     for attempt in range(10 * count + 10):
         # Extend the factor to the weights that have just entered.
@@ -153,7 +186,7 @@ def _active_set(
                 _add(slope, step[j], matrix[j], count)
                 noise += 4e-16 * abs(step[j]) * norms[j]
         for j in range(count):
-            level += slope[j] * (weights[j] + step[j])
+            level += slope[j] * (weights[j] + step[j]) / total
         for j in range(count):
             slope[j] -= level
             urgency[j] = -(slope[j] + slack) / norms[j] - noise

@@ -9,12 +9,15 @@ import numpy as np
 from scipy.sparse import issparse
 
 from distspace.losses import Loss
-from distspace.solver.tiles import Tile, tile_of
+from distspace.solver.tiles import Tile, dense, tile_of
 from distspace.support.arrays import Array, blocks, per_row
 from distspace.support.threads import thread_map
 
 TILE_ENTRIES = 1 << 19  # read twice in a row, so it should stay in the cache
+TILE_ROWS = 1 << 15
+BLOCK_ENTRIES = 1 << 17
 SAMPLE_ENTRIES = 1 << 23
+THREADED_ENTRIES = 1 << 18
 MAX_SPANS = 16
 
 
@@ -43,8 +46,7 @@ class Shard:
     share: Array
     loss: Loss
     offset: float = 0.0  # what rescaling the rows took off the loss, for each unit of share
-    row_sums: Array | None = None  # of likelihoods
-    first_row: int = 0
+    profile: Array | None = None  # of likelihoods: each row's sum, and its mean column number
     n_jobs: int | None = None
 
     @property
@@ -53,10 +55,13 @@ class Shard:
 
     def total(self, term: Callable[..., Array], *arguments: Any, width: int = 0) -> Array:
         count, entries = len(self.share), entries_of(self.columns)
-        # Adding up a term costs width², so a tile must hold several times `width` rows.
-        tiles = list(
-            blocks(count, entries // count, max(TILE_ENTRIES, 2 * width * entries // count))
-        )
+        length = min(TILE_ENTRIES * count // entries, TILE_ROWS)
+        if width:  # the block should fit the cache, yet outweigh adding up the width² results
+            outputs = math.prod(self.columns.shape[2:])
+            length = max(min(2 * length, BLOCK_ENTRIES // (width * outputs)), 4 * width // outputs)
+        if entries > THREADED_ENTRIES:
+            length = min(length, (count + 1) // 2)
+        tiles = list(blocks(count, 1, length))
 
         def add(span: list[slice]) -> Array:
             with np.errstate(all="ignore"):  # the solver checks the total
@@ -65,7 +70,7 @@ class Shard:
                     result += term(self, rows, *arguments)
             return result
 
-        if len(tiles) == 1:
+        if len(tiles) == 1 or entries <= THREADED_ENTRIES:
             return add(tiles)
         # The spans depend on the shape alone, so the sum is the same on any number of threads.
         spans = min(len(tiles), MAX_SPANS, max(2, entries // (32 * width**2 + 1)))
@@ -79,35 +84,68 @@ class Shard:
         size = min(count // 8, SAMPLE_ENTRIES * count // entries)
         if size < 500 or entries < 1 << 19:
             return None
-        # Short runs of rows, so that Fortran-ordered and on-disk columns are not read whole.
-        starts = np.linspace(0, count - 8, size // 8).astype(np.intp)
-        rows = (starts[:, None] + np.arange(8)).ravel()
-        share = self.share[rows]
+        rows, share = self._runs(size) if self.profile is None else self._strata(self.profile, size)
         if not share.any():
             return None
+        profile = None if self.profile is None else self.profile[rows]
+        columns, y = self.columns[rows], self.y[rows]
         return function(
-            replace(
-                self,
-                columns=self.columns[rows],
-                y=self.y[rows],
-                share=share / share.sum(),
-                row_sums=None if self.row_sums is None else self.row_sums[rows],
-            )
+            replace(self, columns=columns, y=y, share=share / share.sum(), profile=profile)
         )
+
+    def _runs(self, size: int) -> tuple[Array, Array]:
+        """Evenly spread runs of rows, so that Fortran-ordered columns are not read whole."""
+        starts = np.linspace(0, len(self.share) - 8, size // 8).astype(np.intp)
+        rows = (starts[:, None] + np.arange(8)).ravel()
+        return rows, self.share[rows]
+
+    def _strata(self, profile: Array, size: int) -> tuple[Array, Array]:
+        """One row for each group of like rows. A rare kind of row forms a group of its own.
+
+        Rare rows decide the small weights of a mixture, and a plain sample would miss them.
+        """
+        order = np.argsort(profile[:, 1])
+        share = self.share[order]
+        position = np.cumsum(share) / (share.sum() or 1) + profile[order, 1] / self.shape[1]
+        starts = np.flatnonzero(np.diff((position * (size / 2)).astype(np.intp), prepend=-1))
+        rows = order[(starts + np.append(starts[1:], len(order))) // 2]
+        return rows, np.add.reduceat(share, starts) * (self.share[rows] > 0)
 
     def predicted(self, rows: slice, tile: Tile, weights: Array) -> tuple[Array, Array, Array]:
         """The targets and predictions to give the loss, and the centre to take off the columns."""
         support = weights.nonzero()[0]
         zero = np.zeros((rows.stop - rows.start, *self.columns.shape[2:]))
         y = self.y[rows]
-        if self.loss.of_residual:
-            y, centre = zero, y
+        if self.loss.of_residual:  # the copy is contiguous and writable, as the kernels expect
+            y, centre = zero, y.copy()
             prediction = tile.times(support, weights[support], centre)
         else:
             prediction = centre = tile.times(support, weights[support], zero)
         if not self.share[rows].all():  # a row of no weight may lie outside the loss's domain
             prediction = np.where(per_row(self.share[rows], prediction) > 0, prediction, 1.0)
         return y, prediction, centre
+
+
+@dataclass(frozen=True)
+class Damped(Loss):
+    """A loss of the residual `r`, with a share of the secant `(J'(r) − J'(0))/r` in its curvature.
+
+    Far from zero a robust loss is straight, so its own curvature would allow any step.
+    """
+
+    loss: Loss
+    share: float
+
+    def value(self, y: Array, prediction: Array) -> Array:
+        return self.loss.value(y, prediction)
+
+    def gradient(self, y: Array, prediction: Array) -> Array:
+        return self.loss.gradient(y, prediction)
+
+    def curvature(self, y: Array, prediction: Array) -> Array:
+        rise, residual = self.gradient(y, prediction) - self.gradient(y, y), prediction - y
+        secant = np.abs(rise / np.where(residual == 0, 1, residual))
+        return np.asarray(self.loss.curvature(y, prediction) + self.share * secant)
 
 
 def entries_of(columns: Any) -> int:
@@ -125,17 +163,21 @@ def gradient_and_loss(shard: Shard, rows: slice, weights: Array) -> Array:
     loss = shard.loss.value(y, prediction) @ share
     if shard.offset:
         loss += shard.offset * share.sum()
-    return np.append(tile.transposed_times(slope, centre), loss)
+    return np.concatenate([tile.transposed_times(slope, centre), [loss]])
 
 
-def hessian(shard: Shard, rows: slice, weights: Array, chosen: Array, known: int) -> Array:
+def hessian(
+    shard: Shard, rows: slice, weights: Array, chosen: Array, known: int, damping: float
+) -> Array:
     """The rows from `known` on of `BᵀB`, where `B = √J''(Ψα) (Ψ[:, chosen] − centre)`."""
     tile, loss = tile_of(shard.columns, rows), shard.loss
     if loss.quadratic and loss.of_residual:
-        centre = shard.y[rows]
-        y = prediction = np.zeros_like(centre)
+        centre = shard.y[rows].copy()
+        y = prediction = np.zeros(centre.shape)
     else:
         y, prediction, centre = shard.predicted(rows, tile, weights)
+    if damping:
+        loss = Damped(loss, damping)
     root_share = np.sqrt(shard.share[rows])
     if prediction.ndim == 1:
         scale = loss.root_hessian_times(y, prediction, root_share[:, None])[:, 0]
@@ -144,7 +186,7 @@ def hessian(shard: Shard, rows: slice, weights: Array, chosen: Array, known: int
         block = loss.root_hessian_times(y, prediction, tile.block(chosen, centre))
         block = np.multiply(block.transpose(1, 0, 2), root_share[:, None], order="C")
         block = block.reshape(len(chosen), -1).T
-    if issparse(block):
+    if not isinstance(block, np.ndarray):
         return np.asarray((block[:, known:].T @ block).toarray())
     new = block[:, known:]
     square: Array = new.T @ new  # NumPy sees the symmetry, and does half the work
@@ -157,3 +199,9 @@ def bad_entries(shard: Shard, rows: slice) -> Array:
     if issparse(values):
         return np.bincount(values.indices[~np.isfinite(values.data)], minlength=values.shape[1])
     return np.asarray((~np.isfinite(values)).sum(axis=(0, *range(2, values.ndim))))
+
+
+def underflows(shard: Shard, rows: slice) -> Array:
+    """Whether these columns differ from the targets, but only by amounts too small to square."""
+    values = dense(shard.columns[rows])
+    return np.array([0 < np.abs(values - shard.y[rows, None]).max() < 1e-140], dtype=float)

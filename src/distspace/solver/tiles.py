@@ -15,6 +15,8 @@ from scipy.sparse import issparse
 from distspace.support.arrays import Array
 from distspace.support.compiled import kernel
 
+_COMPILED_TYPES = np.dtype(np.float64), np.dtype(np.float32)
+
 
 @dataclass(frozen=True)
 class Computed:
@@ -111,23 +113,25 @@ class ColumnMajorTile(Tile):
         return out.T
 
 
+def dense(values: Any) -> Array:
+    return np.asarray(values.toarray() if issparse(values) else values)
+
+
 def tile_of(columns: Any, rows: slice) -> Tile:
     """The fastest reader of these rows of an array, a CSR array or `Computed` columns."""
-    if isinstance(columns, Computed):
-        return tile_of(columns[rows], slice(0, rows.stop - rows.start))
-    if issparse(columns):
-        part = columns[rows]
+    if isinstance(columns, np.ndarray):
+        order = columns.flags
+        if columns.ndim != 2 or columns.dtype not in _COMPILED_TYPES or not order.forc:
+            return Tile(columns[rows])
+        view = np.asarray(columns[rows] if order.c_contiguous else columns.T)
+        view.setflags(write=False)  # Numba would compile twice, for writable and for read-only
+        return RowMajorTile(view) if order.c_contiguous else ColumnMajorTile(view, rows.start)
+    part = columns[rows]
+    if issparse(part):
         if part.nnz < 0.1 * part.shape[0] * part.shape[1]:
             return SparseTile(part)
-        return tile_of(part.toarray(), slice(0, part.shape[0]))
-    if columns.ndim == 2 and columns.dtype in (np.float64, np.float32):
-        view = columns.view(np.ndarray)
-        view.flags.writeable = False  # Numba would compile twice, for writable and for read-only
-        if view.flags.f_contiguous and not view.flags.c_contiguous:
-            return ColumnMajorTile(view.T, rows.start)
-        if view.flags.c_contiguous:
-            return RowMajorTile(view[rows])
-    return Tile(columns[rows])
+        part = part.toarray()
+    return tile_of(part, slice(0, len(part)))
 
 
 @kernel
@@ -149,10 +153,17 @@ def _rows_transposed_times(values: Array, slope: Array, centre: Array, out: Arra
 
 @kernel
 def _rows_scaled(values: Array, chosen: Array, centre: Array, scale: Array, out: Array) -> None:
+    whole = len(chosen) == values.shape[1]
+    for place in range(len(chosen)):
+        whole &= chosen[place] == place
     for row in range(len(out)):
         shift, factor = centre[row], scale[row]
-        for place in range(len(chosen)):
-            out[row, place] = (values[row, chosen[place]] - shift) * factor
+        if whole:  # without the look-up, the loop is vectorised
+            for place in range(len(chosen)):
+                out[row, place] = (values[row, place] - shift) * factor
+        else:
+            for place in range(len(chosen)):
+                out[row, place] = (values[row, chosen[place]] - shift) * factor
 
 
 @kernel

@@ -1,0 +1,30 @@
+"""The weights of a stack, with a penalty that does not depend on units."""
+
+from typing import Any
+
+import numpy as np
+
+from distspace.losses import Loss
+from distspace.solver import Solution, solve
+from distspace.support.arrays import checked_sample_weight
+
+PENALTY = 1.0
+
+
+def stacking_weights(
+    columns: Any, y: Any, loss: str | Loss, penalty: float, sample_weight: Any = None
+) -> Solution:
+    """`solve` with `l2 = penalty·J/N`: `J` is the unpenalised optimum, and `N` counts the rows.
+
+    The noise that the weights can fit is of the order of `J/N` for each column. With sample weights
+    `w`, `N = (Σw)²/Σw²`.
+    """
+    if not 0 <= penalty < np.inf:
+        raise ValueError(f"penalty must be non-negative and finite, not {penalty}")
+    exact = solve(columns, y, loss=loss, sample_weight=sample_weight)
+    if not penalty:
+        return exact
+    weight = checked_sample_weight(sample_weight, len(y))
+    weight = weight / weight.sum()
+    l2 = penalty * max(exact.loss, 0) * (weight @ weight)
+    return solve(columns, y, loss=loss, sample_weight=sample_weight, init=exact.weights, l2=l2)

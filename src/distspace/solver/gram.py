@@ -1,0 +1,42 @@
+"""Least squares over a few columns, where one Gram matrix gives both the answer and its gap."""
+
+import math
+
+import numpy as np
+
+from distspace.solver.penalty import Penalty
+from distspace.solver.quadratic import newton_target
+from distspace.solver.rows import Rows, hessian
+from distspace.support.arrays import Array
+
+_ZEROS, _RESIDUALS = np.zeros(3), np.array([-1.0, 0.0, 1024.0])
+
+
+def is_small_least_squares(rows: Rows, penalty: Penalty) -> bool:
+    """Whether the loss is `c·(p − y)²`, over so few columns that choosing among them cannot pay."""
+    loss, shape = rows.loss, rows.shape
+    few = shape[1] <= 64 or (shape[1] <= 160 and shape[0] * shape[1] ** 2 <= 3e8)
+    if not (few and loss.quadratic and loss.of_residual) or penalty.entropy or len(shape) > 2:
+        return False
+    left, middle, right = loss.value(_ZEROS, _RESIDUALS).tolist()
+    return bool(middle == 0 and right == 1024**2 * left)
+
+
+def from_gram(rows: Rows, penalty: Penalty) -> tuple[Array | None, float, float]:
+    """The weights, the loss `½ αᵀHα` and the gap, to which the round-off of `H` is added."""
+    count = rows.shape[1]
+    matrix = rows.total(hessian, None, np.arange(count), 0, 0.0, width=count)
+    if penalty.l2:  # α − π = (I − π1ᵀ)α on the simplex
+        away = np.eye(count) - penalty.prior
+        matrix += 2 * penalty.l2 * (away @ away.T)
+    diagonal = matrix.diagonal().tolist()
+    if not math.isfinite(sum(diagonal)):
+        return None, 0.0, math.inf
+    best = diagonal.index(min(diagonal))
+    weights = np.zeros(count)
+    weights[best] = 1
+    weights = newton_target(matrix, matrix[best] - diagonal[best], weights, 0.0)
+    weights /= math.fsum(weights.tolist())
+    gradient = matrix.dot(weights)
+    twice = float(gradient.dot(weights))
+    return weights, twice / 2, max(twice - min(gradient.tolist()), 0) + 1e-14 * max(diagonal)

@@ -1,0 +1,95 @@
+"""Dask columns, on local threads and on worker processes over loopback."""
+
+import os
+import signal
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose
+
+import distspace as ds
+from distspace.solver.newton import Newton
+
+pytestmark = pytest.mark.filterwarnings("ignore:Sending large graph")
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(params=["threads", "workers"])
+def scheduler(request):
+    chosen = request.getfixturevalue("client") if request.param == "workers" else "threads"
+    with dask.config.set(scheduler=chosen):
+        yield chosen
+
+
+def problem(kind):
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=9000)
+    if kind == "log_score":
+        return -((y[:, None] - np.linspace(-3, 3, 30)) ** 2), None, {"loss": kind, "log": True}
+    if kind == "softmax":
+        return rng.normal(size=(9000, 6, 3)), rng.integers(3, size=9000), {"loss": kind, "l2": 0.1}
+    columns = y[:, None] + rng.normal(size=(9000, 200)) * rng.uniform(0.2, 5, 200)
+    return columns, y, {"loss": kind}
+
+
+@pytest.mark.parametrize("kind", ["squared", "log_score", "softmax"])
+def test_the_result_equals_the_local_one(scheduler, kind):
+    columns, y, options = problem(kind)
+    weight = np.random.default_rng(1).random(9000) * (np.arange(9000) < 8500)
+    local = ds.solve(columns, y, sample_weight=weight, **options)
+    chunked = da.from_array(columns, chunks={0: (4500, 0, 4000, 500), 1: 4 * len(columns.T) // 5})
+    if kind == "squared":
+        y, weight = da.from_array(y, chunks=2000), da.from_array(weight, chunks=7000)
+    spread = ds.solve(chunked, y, sample_weight=weight, **options)
+    assert spread.converged
+    assert spread.loss == pytest.approx(local.loss, rel=1e-9)
+    assert_allclose(spread.weights, local.weights, atol=1e-5)
+
+
+def test_filtered_rows_of_unknown_count():
+    columns, y, _ = problem("squared")
+    lazy_y = da.from_array(y, chunks=3000)
+    spread = ds.solve(da.from_array(columns, chunks=(3000, -1))[lazy_y > 0], lazy_y[lazy_y > 0])
+    assert_allclose(spread.weights, ds.solve(columns[y > 0], y[y > 0]).weights, atol=1e-9)
+
+
+def test_bad_input_is_located(scheduler):
+    columns = np.ones((10, 3))
+    columns[7] = 0
+    with pytest.raises(ValueError, match=r"row 2 has zero likelihood.*from row 5"):
+        ds.solve(da.from_array(columns, chunks=5), loss="log_score")
+    columns[7, 1] = np.nan
+    with pytest.raises(ValueError, match="column 1"):
+        ds.solve(da.from_array(columns, chunks=5), np.ones(10))
+
+
+def test_a_worker_killed_mid_solve(client, monkeypatch):
+    columns, y, options = problem("huber")
+    local = ds.solve(columns, y, **options)
+    step, killed = Newton.step, []
+
+    def step_after_a_kill(method, point):
+        if not killed:
+            holder = max(client.has_what().items(), key=lambda item: len(item[1]))[0]
+            killed.append(client.run(os.getpid, workers=[holder])[holder])
+            os.kill(killed[0], signal.SIGKILL)
+        return step(method, point)
+
+    monkeypatch.setattr(Newton, "step", step_after_a_kill)
+    with dask.config.set(scheduler=client):
+        spread = ds.solve(da.from_array(columns, chunks=(1500, -1)), y, **options)
+    assert killed
+    assert spread.converged
+    assert_allclose(spread.weights, local.weights, atol=1e-6)
