@@ -1,4 +1,4 @@
-"""Seeded problems for the solver's benchmark: columns, with targets or with None for likelihoods."""
+"""Seeded problems for the solver's benchmark: columns, with targets (None for likelihoods)."""
 
 from functools import partial
 

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from distspace.solver.driver import Run, iterate
+from distspace.solver.driver import iterate
 from distspace.solver.likelihoods import missing_weight
 from distspace.solver.penalty import Penalty
 from distspace.solver.rows import Rows, Shard, gradient_and_loss, hessian

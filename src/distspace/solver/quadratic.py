@@ -35,7 +35,7 @@ def newton_target(hessian: Array, gradient: Array, weights: Array, slack: float)
 
 
 def _drop_in_bulk(matrix: Array, gradient: Array, weights: Array) -> tuple[Array, Array]:
-    """A feasible step and its factor, by minimising and dropping all the negative weights at once."""
+    """A feasible step and its factor, found by dropping all the negative weights at once."""
     free = np.flatnonzero(weights)
     while True:
         step = -weights

@@ -67,7 +67,10 @@ class _Stacking(BaseEstimator, ABC):  # type: ignore[misc]
         problem = self._problem(np.stack(outputs, axis=1), y[held])
         held_weight = None if sample_weight is None else sample_weight[held]
         self.solution_ = stacking_weights(*problem, self.penalty, held_weight)
-        self.weights_ = self.solution_.weights
+        weights = self.solution_.weights * (
+            self.solution_.weights > 1e-12
+        )  # round-off earns no fit
+        self.weights_ = weights / weights.sum()
         self.named_weights_ = dict(zip(members, self.weights_.tolist(), strict=True))
 
         kept = {name: members[name] for name, weight in self.named_weights_.items() if weight}

@@ -8,7 +8,7 @@ from distspace.losses import Loss
 from distspace.solver import Solution, solve
 from distspace.support.arrays import checked_sample_weight
 
-PENALTY = 1.0
+PENALTY = 10.0  # chosen with benchmarks/stacking.py
 
 
 def stacking_weights(
@@ -16,8 +16,8 @@ def stacking_weights(
 ) -> Solution:
     """`solve` with `l2 = penalty·J/N`: `J` is the unpenalised optimum, and `N` counts the rows.
 
-    The noise that the weights can fit is of the order of `J/N` for each column. With sample weights
-    `w`, `N = (Σw)²/Σw²`.
+    The noise that the weights can fit is of the order of `J/N` for each column. Sample weights
+    `w` count as repeated rows, but `N` is at least `(Σw)²/Σw²`, since they may sum to one.
     """
     if not 0 <= penalty < np.inf:
         raise ValueError(f"penalty must be non-negative and finite, not {penalty}")
@@ -25,6 +25,6 @@ def stacking_weights(
     if not penalty:
         return exact
     weight = checked_sample_weight(sample_weight, len(y))
-    weight = weight / weight.sum()
-    l2 = penalty * max(exact.loss, 0) * (weight @ weight)
+    rows = max(weight.sum(), 1 / np.square(weight / weight.sum()).sum())
+    l2 = penalty * max(exact.loss, 0) / rows
     return solve(columns, y, loss=loss, sample_weight=sample_weight, init=exact.weights, l2=l2)
