@@ -1,7 +1,7 @@
 """The commands, their options and their help. The work is in the modules that they import."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Option
@@ -128,7 +128,12 @@ def fit(
     check_output(output, [table])
     from distspace.cli.training import fit_file
 
-    settings = {"effort": effort, "time_limit": time_limit, "n_jobs": jobs, "random_state": seed}
+    settings: dict[str, Any] = {
+        "effort": effort,
+        "time_limit": time_limit,
+        "n_jobs": jobs,
+        "random_state": seed,
+    }
     if loss or quantile is not None:
         if task == "classification" or (quantile is not None and loss not in (None, "quantile")):
             raise ValueError("--loss is for a regression, and --quantile for its quantile loss")

@@ -9,8 +9,8 @@ import polars as pl
 
 from distspace.cli.predicting import TableModel
 from distspace.cli.terminal import aligned, figure, note, say
+from distspace.files.batches import Batch, read_batches
 from distspace.files.names import counted, listed
-from distspace.files.reader import Batch, read_batches
 from distspace.files.schema import Column
 from distspace.files.sources import Source
 
@@ -82,8 +82,8 @@ def _classification_scores(model: TableModel, batches: Iterable[Batch]) -> list[
         )
     if unknown:
         note(
-            f"found {counted(rows - int(counts.sum()), 'row')} with a label that the model does not "
-            f"know, such as {listed(unknown)}: wrong for accuracy, and left out of the log-loss"
+            f"found {counted(rows - int(counts.sum()), 'row')} with a label that is new to the "
+            f"model, such as {listed(unknown)}: wrong for accuracy, and left out of the log-loss"
         )
     shares = counts[counts > 0] / counts.sum()
     return [

@@ -3,17 +3,19 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from distspace.cli.terminal import printable
 from distspace.files.atomic import replacing
 from distspace.support.arrays import Array
 
 _COLOUR = "#2b6cb0"
-_STYLE = {
+_STYLE: Any = {
     "text.parse_math": False,  # a column may be called "$ per $100"
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -33,7 +35,7 @@ def draw(
     """Draw the shares of families and of columns beside the out-of-fold diagnostic."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure = Figure(figsize=(11, 6), layout="constrained")
+        figure = Figure(figsize=(11, 6.4), layout=ConstrainedLayoutEngine(w_pad=0.15, h_pad=0.12))
         panels = figure.subplot_mosaic(
             [["families", "diagnostic"], ["columns", "diagnostic"]],
             height_ratios=(len(families) + 1, len(columns) + 1),

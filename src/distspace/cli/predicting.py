@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from distspace.cli.terminal import note
+from distspace.files.batches import Batch, read_batches
 from distspace.files.model_file import read_model
-from distspace.files.reader import Batch, read_batches
 from distspace.files.schema import Column, Schema
 from distspace.files.sources import Source
 from distspace.files.writer import check_format, write_table

@@ -101,7 +101,7 @@ def _second_class(y: pl.Series) -> Array:
             "give a column of probabilities named MODEL:CLASS for each"
         )
     note(f"took the columns to be for the class {labels[1]!r}")
-    return (y == labels[1]).to_numpy().astype(float)
+    return np.asarray(y == labels[1], dtype=float)
 
 
 def _likelihoods(table: Table, columns: Array, y: pl.Series) -> tuple[list[str], Array]:

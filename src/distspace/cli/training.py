@@ -53,8 +53,7 @@ def fit_file(
         summary += " (--task regression reads them as quantities)" if guessed else ""
     else:
         estimator = distspace.DistributionRegressor(**settings, verbose=True)
-        low, high = map(figure, y.to_numpy()[[y.arg_min(), y.arg_max()]])
-        summary = f"regression of {y.name!r}, from {low} to {high}"
+        summary = f"regression of {y.name!r}, {_details(described, y)}"
     rows, columns = table.features.shape
     say(f"Task: {summary}", f"Read {counted(rows, 'row')} and {counted(columns, 'column')}:")
     say(*_column_lines(table))

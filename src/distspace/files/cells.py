@@ -1,7 +1,7 @@
 """What every file format gives the reader: a header, and the cells under it.
 
 Frames of cells name their columns by place ("0", "1", ...), and add `ROW`, the row's number as a
-spreadsheet shows it. A column is text unless the file, or its plain digits, make it a number.
+spreadsheet shows it. A column is text unless the file, or its plain spelling, gives it a type.
 """
 
 from abc import ABC, abstractmethod
@@ -16,6 +16,8 @@ from distspace.files.values import COMMON_MISSING
 
 ROW = "row"
 HEADER_SEARCH_ROWS = 200
+_SAMPLE_CELLS = 2_000
+_ISO_DATE = r"^\d{4}-\d\d-\d\d$"
 Types: TypeAlias = dict[str, type[pl.DataType]]
 
 
@@ -26,15 +28,14 @@ class Cells(ABC):
         names: The header. A column without a name has "".
         separator: The field separator, or "" where the format has none.
         decimal: The decimal mark of the columns that arrive as floats, where they were text.
-        notes: What was skipped, for the user.
     """
 
     def __init__(self, separator: str = "") -> None:
         self.names: list[str] = []
         self.separator = separator
         self.decimal: str | None = None
-        self.notes: list[str] = []
-        self.empty_rows = 0
+        self._notes: list[str] = []
+        self._empty_rows = 0
 
     @abstractmethod
     def batches(self, as_text: Collection[int]) -> Iterator[pl.DataFrame]:
@@ -43,6 +44,11 @@ class Cells(ABC):
     def whole(self, as_text: Collection[int]) -> pl.DataFrame:
         """Every row."""
         return pl.concat(self.batches(as_text))
+
+    def skipped(self) -> list[str]:
+        """What has been passed over so far, for the user."""
+        empty = [f"skipped {counted(self._empty_rows, 'empty row')}"] if self._empty_rows else []
+        return self._notes + empty
 
     def _take_header(self, records: Sequence[Sequence[str]], wanted: Collection[str]) -> int:
         """Set `names`, and return the number of records up to and including the header.
@@ -59,18 +65,16 @@ class Cells(ABC):
         header = next(row for row in candidates if widths[row] >= usual)
         self.names = [tidy_name(name) for name in records[header]]
         if above := sum(map(bool, widths[:header])):
-            self.notes.append(f"skipped {counted(above, 'line')} above the header")
+            self._notes.append(f"skipped {counted(above, 'line')} above the header")
         return header + 1
 
-    def _numbered(self, frame: pl.DataFrame, rows_before: int) -> pl.DataFrame:
+    def _numbered(self, frame: pl.DataFrame, rows_before: int, last: bool = True) -> pl.DataFrame:
         """`frame` with its row numbers, and without its empty rows."""
-        columns = frame.get_columns()
-        frame = frame.with_row_index(ROW, rows_before + 1)
-        if len(columns) == 1:  # here an empty row is a missing value, unless no value follows
-            filled = columns[0].is_not_null().arg_true()
-            return (
-                frame if self._more_follows() else frame.head(filled[-1] + 1 if len(filled) else 0)
-            )
+        cells, frame = frame, frame.with_row_index(ROW, rows_before + 1)
+        if cells.width == 1:  # here an empty row is a missing value, unless no value follows
+            filled = cells.to_series().is_not_null().arg_true()
+            return frame.head(filled[-1] + 1 if len(filled) else 0) if last else frame
+        columns = map(cells.to_series, range(cells.width))
         if any(column.dtype != pl.String and not column.has_nulls() for column in columns):
             return frame
         kept = frame.filter(
@@ -78,20 +82,18 @@ class Cells(ABC):
                 pl.col(column.name).str.contains(r"\S").fill_null(False)
                 if column.dtype == pl.String
                 else pl.col(column.name).is_not_null()
-                for column in columns
+                for column in cells
             )
         )
-        self.empty_rows += len(frame) - len(kept)
+        self._empty_rows += len(frame) - len(kept)
         return kept
-
-    def _more_follows(self) -> bool:
-        return False
 
 
 def names_found(records: Sequence[Sequence[str]], wanted: Collection[str]) -> list[int]:
     """How many of the wanted names each record holds."""
     keys = set(map(name_key, wanted))
-    return [len(keys.intersection(map(name_key, set(record)))) for record in records]
+    lines = (name_key("\1".join(record)) for record in records)  # faster than cell by cell
+    return [len(keys.intersection(map(str.strip, line.split("\1")))) for line in lines]
 
 
 def _filled_width(record: Sequence[str]) -> int:
@@ -99,44 +101,51 @@ def _filled_width(record: Sequence[str]) -> int:
 
 
 def plain_types(
-    sample: pl.DataFrame, as_text: Collection[int], mark: str, certain: bool = False
+    text: pl.DataFrame, as_text: Collection[int], mark: str, certain: bool = False
 ) -> Types:
-    """The text columns of `sample` whose every value is a number with only one reading.
+    """The columns that start with ISO dates, or with numbers that have only one reading.
 
     Unless the decimal mark is `certain`, some value must prove it, as "0.5" does and "1.234" does
     not. A column of whole numbers is read as such, so that a later mark cannot pass unexamined.
     """
-    absent = pl.all().is_in(COMMON_MISSING)
     whole, decimals = r"^ ?-?(0|[1-9]\d{0,14})", rf"([{mark}]\d+)?([eE][+-]?\d+)?$"
     proof = rf"[{mark}](\d{{1,2}}|\d{{4,}})$|(\d{{4}}|\b0)[{mark}]|\d[eE]"
-
-    def holds(test: pl.Expr) -> tuple[bool, ...]:
-        return sample.select(test).row(0)
-
-    tests = zip(
-        sample.columns,
-        holds((~absent).any()),
-        holds((absent | pl.all().str.contains(whole + "$")).all()),
-        holds((absent | pl.all().str.contains(whole + decimals)).all()),
-        holds(pl.all().str.contains(proof).any()),
-        strict=True,
+    matches = pl.col("value").str.contains
+    tests = (
+        text.head(50 + _SAMPLE_CELLS // text.width)
+        .unpivot()
+        .filter(~pl.col("value").is_in(COMMON_MISSING))
+        .group_by("variable")
+        .agg(
+            integers=matches(whole + "$").all(),
+            floats=matches(whole + decimals).all() & (matches(proof).any() | certain),
+            dates=matches(_ISO_DATE).all(),
+        )
     )
     return {
-        name: pl.Int64 if integers else pl.Float64
-        for name, filled, integers, numbers, proved in tests
-        if filled and int(name) not in as_text and (integers or (numbers and (proved or certain)))
+        name: pl.Int64 if integers else pl.Float64 if floats else pl.Date
+        for name, integers, floats, dates in tests.rows()
+        if (integers or floats or dates) and int(name) not in as_text
     }
 
 
 def cast_plain(text: pl.DataFrame, types: Types, mark: str) -> pl.DataFrame:
     """`text` with each column of `types` as that type, unless one of its values is not."""
-    if not types:
-        return text
-    present = text.select(pl.when(~pl.col(*types).is_in(COMMON_MISSING)).then(pl.col(*types)))
-    digits = pl.all().str.strip_prefix(" ")
-    if mark == ",":
-        digits = digits.str.replace_many([",", "."], [".", ","])
-    numbers = present.select(digits).cast(types, strict=False)  # type: ignore[arg-type]
-    return text.with_columns(
-        column for column in numbers if column.null_count() == present[column.name].null_count()
-    )
+    typed = {}
+    for dtype in set(types.values()):
+        columns = [text[name] for name in types if types[name] is dtype]
+        cells = pl.concat(columns)  # one long column: wide tables would pay for each call
+        if dtype is pl.Date:
+            values = cells.str.extract(_ISO_DATE, 0).str.to_date("%F", strict=False, cache=False)
+        else:
+            digits = cells.str.strip_prefix(" ")
+            digits = digits.str.replace_many([",", "."], [".", ","]) if mark == "," else digits
+            values = digits.cast(dtype, strict=False)
+        lost = values.is_null() & ~cells.is_in(COMMON_MISSING)
+        if dtype is pl.Int64:
+            lost |= digits.str.contains(r"^0\d")  # a code
+        for number, column in enumerate(columns):
+            span = number * len(text), len(text)
+            if not lost.slice(*span).any():
+                typed[column.name] = values.slice(*span).alias(column.name)
+    return pl.DataFrame([typed.get(column.name, column) for column in text])

@@ -1,5 +1,7 @@
 """Dates and times as people write them."""
 
+import re
+
 import polars as pl
 
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?"
@@ -22,7 +24,24 @@ _BY_ORDER = {
     "mdy": ((_YEAR_LAST, "%m %d %Y"), (_SHORT_YEAR, "%m %d %y")),
     "ymd": ((r"^\d\d-\d\d-\d\d$", "%y %m %d"),),
 }
+MAY_BE_DATE = (
+    r"\d[-/.] ?\d\d?[-/.] ?\d|(?i)(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d"
+)
 ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+
+
+def read_iso_dates(text: pl.Series) -> pl.Series | None:
+    """The values, if every one is written in the same standard way. This is the quick case."""
+    first = text.head(100).drop_nulls().head(1)
+    if first.is_empty() or not re.match(r"\d{4}-\d\d-\d\d", first.item()):
+        return None
+    layout = "%Y-%m-%d" + (first.item()[10:11] and f"{first.item()[10]}%H:%M:%S%.f")
+    if layout[8:9] not in ("", " ", "T"):
+        return None
+    stamps = text.str.to_datetime(layout, time_unit="us", strict=False, cache=False)
+    earliest = stamps.dt.epoch("d").min()  # a short year would be read as the first century
+    complete = stamps.count() == text.count() and isinstance(earliest, int) and earliest > -354_000
+    return stamps if complete else None
 
 
 def read_dates(text: pl.Series) -> dict[str, pl.Series]:
@@ -30,15 +49,9 @@ def read_dates(text: pl.Series) -> dict[str, pl.Series]:
 
     A time with an offset is given in UTC.
     """
-    for layout in ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S%.f"):
-        if text.head(1).str.to_datetime(layout, time_unit="us", strict=False).count():
-            stamps = text.str.to_datetime(layout, time_unit="us", strict=False)
-            if stamps.count() == text.count() and text.str.contains(r"^\d{4}-").all():
-                return dict.fromkeys(_BY_ORDER, stamps)
-    return _read_any_spelling(text)
-
-
-def _read_any_spelling(text: pl.Series) -> dict[str, pl.Series]:
+    stamps = read_iso_dates(text)
+    if stamps is not None:
+        return dict.fromkeys(_BY_ORDER, stamps)
     parts = text.str.to_lowercase().str.extract_groups(_PARTS).struct.unnest()
     day = pl.col("day")
     spaced = (

@@ -3,29 +3,48 @@
 import csv
 import io
 import itertools
-from collections.abc import Collection, Iterator
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import clevercsv
-import numpy as np
 import polars as pl
 
-from distspace.files.cells import HEADER_SEARCH_ROWS, ROW, Cells, Types, cast_plain, plain_types
-from distspace.files.text import MAX_LINE_BYTES
+from distspace.files.cells import HEADER_SEARCH_ROWS, Cells, cast_plain, plain_types
+from distspace.files.text import MAX_LINE_BYTES, count_bytes
 from distspace.files.values import COMMON_MISSING
 
-_DIALECT_SAMPLE_CHARACTERS = 8_000
+_DIALECT_SAMPLE_CHARACTERS = 2_000
+_HEADER_SEARCH_CELLS = 10_000
 csv.field_size_limit(MAX_LINE_BYTES)
 
 
 def _separator(head: bytes) -> str:
-    lines = (line.decode()[: 25 * _DIALECT_SAMPLE_CHARACTERS] for line in io.BytesIO(head))
-    sample = "".join(itertools.islice(lines, 4))
+    filled = (line for line in io.BytesIO(head) if line.strip() and not line.startswith(b"# "))
+    lines = (
+        line.decode()[: 10 * _DIALECT_SAMPLE_CHARACTERS].rstrip("\r\n") + "\n" for line in filled
+    )
+    sample = "".join(itertools.islice(lines, 3))
     while len(sample) < _DIALECT_SAMPLE_CHARACTERS and (line := next(lines, "")):
         sample += line
     dialect = clevercsv.Detector().detect(sample.replace("\0", ""), delimiters=list(",;\t|"))
     if dialect is None:
         raise ValueError("cannot tell what separates the table's fields; name it with --separator")
     return dialect.delimiter or ","  # one column has no separator
+
+
+def _in_advance(
+    parse: Callable[[bytes], pl.DataFrame | None], blocks: Iterator[bytes]
+) -> Iterator[tuple[bytes, pl.DataFrame | None]]:
+    """Each block and its frame. Two are parsed at once: one alone leaves Polars' threads idle."""
+    with ThreadPoolExecutor(2) as pool:
+        started = ((block, pool.submit(parse, block)) for block in blocks)
+        waiting = deque(itertools.islice(started, 2))
+        while waiting:
+            waiting.extend(itertools.islice(started, 1))
+            block, frame = waiting.popleft()
+            yield block, frame.result()
 
 
 class Delimited(Cells):
@@ -39,88 +58,95 @@ class Delimited(Cells):
         # Polars takes a quote that follows a space for text.
         self._spaced = f'{self.separator} "'.encode() in head
         reader = self._records(head, strict=False)
-        records, line_counts = [], []
+        records: list[list[str]] = []
+        line_counts = []
         for record in itertools.islice(reader, HEADER_SEARCH_ROWS):
             records.append(record)
             line_counts.append(reader.line_num)
+            if len(records) >= 12 and len(records) * len(record) > _HEADER_SEARCH_CELLS:
+                break
         self._rows_above = self._take_header(records, wanted)
-        lines = head.splitlines(keepends=True)
-        self._head = b"".join(lines[line_counts[self._rows_above - 1] :])
-        self._blocks = blocks
-        self._next: bytes | None = None
-        self._places = [str(place) for place in range(len(self.names))]
+        lines = io.TextIOWrapper(io.BytesIO(head), "utf-8", newline="")
+        above = "".join(itertools.islice(lines, line_counts[self._rows_above - 1]))
+        self._head, self._blocks = head[len(above.encode()) :], blocks
         self._needed = max(place + 1 for place, name in enumerate(self.names) if name)
+        self._text = pl.Schema(dict.fromkeys(map(str, range(len(self.names))), pl.String))
         self.decimal = "," if self.separator != "," and b"." not in self._head else "."
 
     def batches(self, as_text: Collection[int]) -> Iterator[pl.DataFrame]:
-        return (frame for frame, _, _ in self._parsed(as_text, None))
+        return self._frames(as_text, None)
 
     def whole(self, as_text: Collection[int]) -> pl.DataFrame:
-        parsed = list(self._parsed(as_text, COMMON_MISSING))
-        # A column that a later block showed to be text is read again as text in the earlier ones.
-        last, empty_rows = parsed[-1][0], self.empty_rows
-        types = _number_types(last.drop(ROW))
-        frames = [
-            frame
-            if frame.schema == last.schema
-            else self._numbered(self._parse(block, before, types, COMMON_MISSING), before)
-            for frame, block, before in parsed
-        ]
-        self.empty_rows = empty_rows
+        # Polars parses faster if it knows these words, but then it takes them out of text too.
+        words = [word for word in COMMON_MISSING if word and word.encode() in self._head]
+        frames = list(self._frames(as_text, words or None))
+        # A column that a later block showed to be text becomes text in the earlier ones.
+        kinds = zip(frames[0].columns, frames[0].dtypes, frames[-1].dtypes, strict=True)
+        if late := [name for name, first, last in kinds if first != last]:
+            frames = [
+                frame.with_columns(self._as_text(frame[name]) for name in late) for frame in frames
+            ]
         return pl.concat(frames)
 
-    def _parsed(
+    def _as_text(self, column: pl.Series) -> pl.Series:
+        text = column.cast(pl.String)
+        if column.dtype != pl.Float64:
+            return text
+        return text.str.strip_suffix(".0").str.replace(".", str(self.decimal), literal=True)
+
+    def _frames(
         self, as_text: Collection[int], missing: list[str] | None
-    ) -> Iterator[tuple[pl.DataFrame, bytes, int]]:
-        """Each block's frame, the block itself, and the number of rows before it."""
-        before, mark, block = self._rows_above, str(self.decimal), self._head
-        frame = self._parse(block, before, {}, None)
+    ) -> Iterator[pl.DataFrame]:
+        """Each block, with the plain numbers of the first as numbers while they stay plain."""
+        before, mark = self._rows_above, str(self.decimal)
+        frame = self._parse_text(self._head, before)
         frame = cast_plain(frame, plain_types(frame, as_text, mark), mark)
-        while True:
-            self._next = next(self._blocks, None)
-            yield self._numbered(frame, before), block, before
-            if self._next is None:
-                return
-            before, block = before + len(frame), self._next
-            frame = self._parse(block, before, _number_types(frame), missing)
+        schema = frame.schema
 
-    def _more_follows(self) -> bool:
-        return self._next is not None
+        def parse_typed(block: bytes) -> pl.DataFrame | None:
+            # With a decimal comma, Polars would still take the point of "1.234" for a decimal mark.
+            unsafe = mark == "," and b"." in block
+            return None if unsafe else self._parse_regular(block, schema, missing)
 
-    def _parse(
-        self, block: bytes, before: int, types: Types, missing: list[str] | None
-    ) -> pl.DataFrame:
-        """The block, with columns of `types` as numbers wherever all of their values allow it."""
-        # With a decimal comma, Polars would still take the point of "1.234" for a decimal mark.
-        direct = types and not (self.decimal == "," and b"." in block)
-        frame = self._parse_regular(block, types, missing) if direct else None
-        if frame is not None:
-            return frame
-        frame = self._parse_regular(block, {}, None)
-        frame = self._parse_irregular(block, before) if frame is None else frame
-        return cast_plain(frame, types, str(self.decimal))
+        for block, typed in _in_advance(parse_typed, self._blocks):
+            yield self._numbered(frame, before, last=False)
+            before += len(frame)
+            if typed is None or typed.dtypes != frame.dtypes:
+                types = {name: type(dtype) for name, dtype in schema.items() if dtype != pl.String}
+                typed = cast_plain(self._parse_text(block, before), types, mark)
+                schema = typed.schema
+            frame = typed
+        yield self._numbered(frame, before)
+
+    def _parse_text(self, block: bytes, before: int) -> pl.DataFrame:
+        frame = self._parse_regular(block, self._text, None)
+        return self._parse_irregular(block, before) if frame is None else frame
 
     def _parse_regular(
-        self, block: bytes, types: Types, missing: list[str] | None
+        self, block: bytes, schema: pl.Schema, missing: list[str] | None
     ) -> pl.DataFrame | None:
         """The block as Polars reads it, or None unless it is a regular grid of these types."""
         if self._spaced:
             return None
         try:
             frame = pl.read_csv(
-                (self.separator.join(self._places) + "\n").encode() + block,
+                block,
+                has_header=False,
                 separator=self.separator,
-                schema={place: types.get(place, pl.String) for place in self._places},
+                schema=schema,
                 null_values=missing,
                 decimal_comma=self.decimal == ",",
             )
-        except pl.exceptions.PolarsError:
+        except (pl.exceptions.PolarsError, OSError):  # it takes a first row "x^..." for zlib
             return None
+        for name in (name for name, dtype in schema.items() if isinstance(dtype, pl.Date)):
+            if any(block.rfind(str(day).encode()) < 0 for day in frame[name].drop_nulls()[-1:]):
+                return None  # Polars guessed another spelling of dates
         if frame.to_series(self._needed - 1).has_nulls():  # Polars pads a short row in silence
-            marks = np.count_nonzero(np.frombuffer(block, np.uint8) == ord(self.separator))
+            marks = count_bytes(block, self.separator)
             if b'"' in block:
                 inside = pl.col(pl.String).str.count_matches(self.separator, literal=True).sum()
-                marks -= sum(column.sum() for column in frame.select(inside))  # type: ignore[misc]
+                marks -= sum(column.item() for column in frame.select(inside))
             if marks != len(frame) * (frame.width - 1):
                 return None
         return frame
@@ -141,13 +167,9 @@ class Delimited(Cells):
         except csv.Error:
             row = before + len(rows) + 1
             raise ValueError(f"row {row} opens a quote that does not end with its field") from None
-        return pl.DataFrame(rows, dict.fromkeys(self._places, pl.String), orient="row")
+        return pl.DataFrame(rows, self._text, orient="row")
 
-    def _records(self, block: bytes, strict: bool) -> "csv._reader":
+    def _records(self, block: bytes, strict: bool) -> Any:
         lines = io.TextIOWrapper(io.BytesIO(block), "utf-8", newline="")
         skip = self.separator != " "
         return csv.reader(lines, delimiter=self.separator, skipinitialspace=skip, strict=strict)
-
-
-def _number_types(frame: pl.DataFrame) -> Types:
-    return {name: type(dtype) for name, dtype in frame.schema.items() if dtype != pl.String}

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import polars as pl
 
-from distspace.files.dates import ORDER_NAMES, read_clock, read_dates
+from distspace.files.dates import MAY_BE_DATE, ORDER_NAMES, read_clock, read_dates
 from distspace.files.names import listed
-from distspace.files.numbers import has_leading_zeros, read_numbers
+from distspace.files.numbers import MAY_BE_NUMBER, has_leading_zeros, read_numbers
 from distspace.files.schema import Kind
 from distspace.files.values import Values
 
@@ -62,7 +62,7 @@ class Quantities:
             odd = self.readings[most].is_null() & self.values.quantities.is_not_null()
             raise ValueError(
                 f"column {name!r} is read with {_CONVENTION_NAMES[most]}, but "
-                f"{self.values.example(odd)}; mend it, or say how the table is written with {option}"
+                f"{self.values.example(odd)}; mend it, or set the convention with {option}"
             )
         first, *others = (self.readings[convention] for convention in self.complete)
         differing = next((first != other for other in others if not first.equals(other)), None)
@@ -123,24 +123,18 @@ def infer(values: Values) -> Quantities | None:
     """
     text = values.quantities
     glance = text.drop_nulls().gather_every(1 + text.count() // _GLANCE)
-    if not glance.str.contains(r"\d|^(?i:true|false)$").any():
-        return None
-    if glance.str.contains(r"\d[-/.]\S*[-/.] ?\d|\d.*\p{L}{3}|\p{L}{3}.*\d").any() and any(
-        reading.count() for reading in read_dates(glance).values()
-    ):
+    if glance.str.contains(MAY_BE_DATE).any():
         dates = as_dates(values)
         if _mostly_read(dates):
             return dates
-    readings, units = read_numbers(glance)
-    if not any(reading.count() for reading in (*readings.values(), read_clock(glance))):
-        return None
-    if has_leading_zeros(text):
+    if not glance.str.contains(MAY_BE_NUMBER).any() or has_leading_zeros(text):
         return None
     numbers = as_numbers(values)
     if numbers.unit.isalpha() and text.count() <= FEW_LEVELS:  # such as "4g" and "36 months"
         return None
     if _mostly_read(numbers):
         return numbers
+    units = read_numbers(glance)[1]
     kinds = units.filter(units != "").unique().sort().to_list()
     if text.count() > FEW_LEVELS and 1 < len(kinds) <= 3 and (units != "").all():
         raise ValueError(

@@ -1,7 +1,6 @@
 """Names and labels as people type them: with stray spaces, and in any letter case."""
 
 import difflib
-import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -15,7 +14,7 @@ def tidy_name(name: str) -> str:
 
 def name_key(name: str) -> str:
     """What the spellings of one name share."""
-    return re.sub(r"[ _]+", " ", tidy_name(name).casefold())
+    return tidy_name(name.replace("_", " ")).casefold()
 
 
 def tidy(text: pl.Series) -> pl.Series:

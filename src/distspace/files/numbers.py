@@ -7,6 +7,7 @@ _PARTS = (
     r"(?<inner>[-(])?(?<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?[.]?(?:[eE][+-]?[0-9]+)?)(?<minus>-)?"
     r"(?<after> ?[\p{Sc}%]| ?°[CF]?| \p{L}[\p{L}/23]{0,7}|[a-z]{1,3})?(?<close>\))?$"
 )
+MAY_BE_NUMBER = r"^(\p{Lu}{0,3}\PL+)?\d|^(?i:true|false)$"
 _WORDS = {"true": 1.0, "false": 0.0, "inf": float("inf"), "infinity": float("inf")}
 _WORDS |= {"+inf": float("inf"), "-inf": -float("inf"), "-infinity": -float("inf")}
 

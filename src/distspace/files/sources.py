@@ -124,7 +124,7 @@ class Workbook(Cells):
             key=lambda name: (max(names_found(tops[name], wanted), default=0), any(tops[name])),
         )
         if len(tops) > 1:
-            self.notes.append(f"read sheet {sheet!r}; --sheet chooses among {listed(sheets)}")
+            self._notes.append(f"read sheet {sheet!r}; --sheet chooses among {listed(sheets)}")
         self._above = self._take_header(tops[sheet], wanted)
         text, numbers = (cells(sheet, dtype)[self._above :] for dtype in ("string", "float"))
         # As text, a cell's number is rounded to nine decimals.

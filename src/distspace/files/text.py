@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import IO
 
 import charset_normalizer
+import numpy as np
 
 FIRST_BLOCK_BYTES = 1 << 20
 BLOCK_BYTES = 1 << 22
@@ -12,21 +13,22 @@ MAX_LINE_BYTES = 1 << 24
 
 # Left to choose among every code page, the library mistakes a few accents for another script.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "cp1252"]
-UNKNOWN_ENCODING = "is not text in UTF-8, UTF-16 or Windows-1252; name its encoding with --encoding"
 
 
 def utf8_blocks(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
     """The stream as UTF-8. Plain ASCII at its start leaves the encoding open."""
     decoder = None
     for number, block in enumerate(_whole_characters(stream)):
-        if encoding in (None, "ascii"):
+        if encoding is None or (encoding == "ascii" and not block.isascii()):
             match = charset_normalizer.from_bytes(
                 block, cp_isolation=_ENCODINGS, threshold=10.0, preemptive_behaviour=False
             ).best()
             if match is None:
-                raise ValueError(f"the table {UNKNOWN_ENCODING}")
+                raise ValueError(
+                    "the table is not text in UTF-8, UTF-16 or Windows-1252; name its --encoding"
+                )
             encoding = match.encoding
-        if encoding not in ("ascii", "utf_8"):
+        if encoding not in ("ascii", "utf_8", "utf-8"):
             decoder = decoder or codecs.getincrementaldecoder(str(encoding))()
             block = decoder.decode(block).encode()
         yield block if number else block.removeprefix(codecs.BOM_UTF8)
@@ -47,24 +49,36 @@ def record_blocks(blocks: Iterable[bytes]) -> Iterator[bytes]:
     """The same text, cut only at line ends that are outside quotes."""
     pending = b""
     for block in blocks:
-        pending += block if b"\n" in block or b"\n" in pending else block.replace(b"\r", b"\n")
-        cut = _last_record_end(pending)
-        if not cut and len(pending) > MAX_LINE_BYTES // 2:
-            cut = pending.rfind(b"\n") + 1  # a quote that has stayed open so long is an inch mark
-        if not cut and len(pending) > MAX_LINE_BYTES:
+        if b"\n" not in block and b"\n" not in pending:
+            block = block.replace(b"\r", b"\n")
+        size, cut = len(pending) + len(block), _last_record_end(block, _quotes(pending))
+        if not cut and size > MAX_LINE_BYTES // 2:
+            cut = block.rfind(b"\n") + 1  # a quote that has stayed open so long is an inch mark
+        if not cut and size > MAX_LINE_BYTES:
             raise ValueError(f"the table has a line longer than {MAX_LINE_BYTES >> 20} MB")
-        if cut and len(pending) >= FIRST_BLOCK_BYTES // 2:
-            yield pending[:cut]
-            pending = pending[cut:]
+        if cut and size >= FIRST_BLOCK_BYTES:
+            yield b"".join([pending, memoryview(block)[:cut]])
+            pending = block[cut:]
+        else:
+            pending += block
     if pending:
         yield pending
 
 
-def _last_record_end(text: bytes) -> int:
+def count_bytes(text: bytes, mark: str) -> int:
+    """`text.count(mark)`, several times as fast."""
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(mark)))
+
+
+def _quotes(text: bytes) -> int:
+    return count_bytes(text, '"') if b'"' in text else 0
+
+
+def _last_record_end(text: bytes, quotes_before: int) -> int:
     end = text.rfind(b"\n") + 1
-    quotes = text.count(b'"', 0, end) if b'"' in text else 0
-    while quotes % 2:
-        start = text.rfind(b"\n", 0, text.rfind(b'"', 0, end)) + 1
+    quotes = quotes_before + _quotes(text) - text.count(b'"', end)
+    while quotes % 2 and end:
+        start = text.rfind(b"\n", 0, max(text.rfind(b'"', 0, end), 0)) + 1
         quotes -= text.count(b'"', start, end)
         end = start
     return end

@@ -21,8 +21,7 @@ class Values:
 
     Attributes:
         cells: The column as it was read.
-        spellings: Its distinct values, commonest first; the series below are aligned with it.
-        counts: How many rows have each.
+        spellings: Its distinct values; the series below are aligned with it.
         text: Each without stray spaces, or null where it stands for a missing value.
     """
 
@@ -30,11 +29,15 @@ class Values:
         self, name: str, cells: pl.Series, rows: pl.Series, missing: Collection[str] = ()
     ) -> None:
         self.name, self.cells, self._rows = name, cells.cast(pl.String), rows
-        tally = self.cells.alias("spelling").drop_nulls().value_counts()
-        self.spellings, self.counts = tally.sort("count", "spelling", descending=[True, False])
+        self.spellings = self.cells.unique(maintain_order=True).drop_nulls()
         text = tidy(self.spellings)
         words = [*_MISSING, *(word.strip().lower() for word in missing)]
         self.text = _unless(text, text.str.to_lowercase().is_in(words))
+
+    @cached_property
+    def counts(self) -> pl.Series:
+        """How many rows have each spelling."""
+        return self.cells.drop_nulls().unique_counts()
 
     @cached_property
     def quantities(self) -> pl.Series:
@@ -56,9 +59,12 @@ class Values:
 
     def merged(self) -> pl.Series:
         """`text`, with values that differ only in letter case given their commonest spelling."""
-        frame = pl.DataFrame({"text": self.text})
-        key = pl.col("text").str.to_lowercase()
-        commonest, lower = frame.select(pl.col("text").first().over(key), lower=key)
+        lower = self.text.str.to_lowercase()
+        if lower.n_unique() == self.text.n_unique():
+            return self.text
+        frame = pl.DataFrame({"text": self.text, "count": self.counts, "lower": lower})
+        ranked = pl.col("text").sort_by("count", "text", descending=[True, False])
+        commonest = frame.select(ranked.first().over("lower")).to_series()
         # Where no spelling prevails, chance would choose them, and with them the levels' order.
         others = self.counts.filter(commonest != self.text).sum()
         return commonest if 5 * others <= 2 * self.counts.sum() else lower
