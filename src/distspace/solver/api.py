@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ from distspace.solver.inputs import (
     named_columns,
     shares,
 )
-from distspace.solver.newton import Newton
+from distspace.solver.newton import Newton, Point
 from distspace.solver.penalty import Penalty
 from distspace.solver.rows import Rows, bad_entries, underflows
 from distspace.support.arrays import Array
@@ -130,8 +130,13 @@ def solve_quietly(
     l2: float = 0.0,
     entropy: float = 0.0,
     prior: Any = None,
+    max_seconds: float | None = None,
+    callback: Callable[[float, float, Array], None] | None = None,
 ) -> Solution:
-    """`solve` without its warning, for callers that read `converged` themselves."""
+    """`solve` without its warning, for callers that read `converged` themselves.
+
+    No step starts after `max_seconds`. `callback(loss, gap, weights)` sees each point on the way.
+    """
     for name, value in (("tol", tol), ("l2", l2), ("entropy", entropy)):
         if not 0 <= value < math.inf:
             raise ValueError(f"{name} must be non-negative and finite, not {value}")
@@ -151,12 +156,19 @@ def solve_quietly(
     if max_steps > 0 and is_small_least_squares(rows, penalty):
         init, value, gap = from_gram(rows, penalty)
         if init is not None and gap < tol * value:
+            if callback is not None:
+                callback(value, gap, init)
             return Solution(init, value, gap, Status.CONVERGED, 1, names)
     method = Newton(rows, penalty, tol)
     start = method.start(init)
     if not math.isfinite(start.loss):
         raise _why_not_finite(rows, names)
-    run = iterate(start, method.step, max_steps=max_steps)
+
+    def watch(_: int, __: float, point: Point) -> None:
+        if callback is not None:
+            callback(point.loss, point.gap, point.weights)
+
+    run = iterate(start, method.step, max_steps=max_steps, max_seconds=max_seconds, callback=watch)
     if abs(run.state.loss) < 1e-290 and rows.loss.of_residual and rows.total(underflows).any():
         raise ValueError("the loss underflows float64; rescale the columns and y")
     return Solution(run.state.weights, run.state.loss, run.state.gap, run.status, run.steps, names)

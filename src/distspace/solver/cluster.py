@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import dask
 import dask.array as da
 import distributed
 import numpy as np
+from dask.base import compute, get_scheduler, persist
 from dask.delayed import delayed
 from dask.sizeof import sizeof
 
@@ -39,7 +39,7 @@ class Partitions:
             for *pieces, start in zip(chunks, targets, row_shares, starts, strict=True)
         ]
         if _has_cluster():  # workers spill what does not fit; local threads would hold it all
-            chunks, rests = dask.persist(chunks, rests, optimize_graph=False)
+            chunks, rests = persist(chunks, rests, optimize_graph=False)
         self.parts = list(zip(chunks, rests, strict=True))
 
     def total(self, term: Callable[..., Array], *arguments: Any, width: int = 0) -> Array:
@@ -53,7 +53,7 @@ class Partitions:
         call = _Opaque(("on_sample", (function,), {}))
         spread = np.unique(np.linspace(0, len(self.parts) - 1, SAMPLED_PARTITIONS).astype(int))
         tasks = [delayed(_call)(*self.parts[index], call) for index in spread]
-        results = [r for r in dask.compute(*tasks, optimize_graph=False) if r is not None]
+        results = [r for r in compute(*tasks, optimize_graph=False) if r is not None]
         return np.mean(results, axis=0) if results else None
 
 
@@ -65,7 +65,7 @@ class _Opaque:
 
 
 def _has_cluster() -> bool:
-    scheduler = dask.base.get_scheduler()
+    scheduler = get_scheduler()
     return isinstance(getattr(scheduler, "__self__", None), distributed.Client)
 
 
@@ -81,7 +81,7 @@ def _shares(sample_weight: Any, lengths: tuple[int, ...]) -> Any:
         return da.full(count, 1 / count, chunks=(lengths,))
     if is_dask(sample_weight):
         weight = with_known_shape(sample_weight).astype(np.float64)
-        least, total = dask.compute(weight.min(), weight.sum())
+        least, total = compute(weight.min(), weight.sum())
         if weight.shape == (count,) and least >= 0 and 0 < total < np.inf:
             return weight / total
     return shares(sample_weight, count)
@@ -89,8 +89,9 @@ def _shares(sample_weight: Any, lengths: tuple[int, ...]) -> Any:
 
 def _prepare(chunk: Any, y: Any, share: Array, start: int, settings: _Opaque) -> Shard:
     """The partition's shard. It leaves out columns that are the chunk itself, so Dask can spill."""
+    loss, log = settings.value
     try:
-        shard = checked_shard(chunk, y, share, *settings.value, n_jobs=1)
+        shard = checked_shard(chunk, y, share, loss, log, n_jobs=1)
     except ValueError as error:
         raise ValueError(f"{error} (counting rows from row {start})") from None
     return replace(shard, columns=None) if shard.columns is chunk else shard

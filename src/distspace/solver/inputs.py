@@ -32,7 +32,7 @@ def named_columns(columns: Any) -> tuple[Any, tuple[Hashable, ...] | None]:
     elif hasattr(columns, "columns"):
         columns, names = _frame_values(columns)
     elif isinstance(columns, np.ma.MaskedArray):
-        columns = columns.astype(np.float64).filled(np.nan)
+        columns = np.ma.filled(columns.astype(np.float64), np.nan)
     elif type(columns) in (np.ndarray, np.memmap, Computed):
         pass
     elif is_dask(columns):

@@ -16,7 +16,7 @@ from distspace.solver.penalty import Penalty
 from distspace.solver.rows import Rows, Shard, gradient_and_loss, hessian
 from distspace.support.arrays import Array
 
-ROUND_OFF = 16 * float(np.finfo(np.float64).eps)
+ROUND_OFF = 8 * float(np.finfo(np.float64).eps)
 FEW_COLUMNS = 64  # up to here, choosing among them costs more than taking them all
 
 
@@ -98,7 +98,8 @@ class Newton:
         self.hessian_is_good = self.constant_hessian or following.gap < 0.02 * point.gap
         fall = point.loss - following.loss
         # Near zero loss the gap meets round-off while the loss still has digits to lose.
-        if fall <= 0.1 * abs(point.loss) and self.within_round_off(following):
+        slow = fall <= max(0.02 * abs(point.loss), 1e-7 * following.gap)
+        if slow and self.within_round_off(following):
             return replace(following, converged=True)
         idle = fall <= ROUND_OFF * abs(point.loss) and following.gap > 0.9 * point.gap
         self.idle_steps = self.idle_steps + 1 if idle else 0
@@ -197,7 +198,7 @@ def _rough_solution(penalty: Penalty, sample: Shard) -> Array:
         return None if is_dense(point) else method.step(point)
 
     def is_dense(point: Point) -> bool:
-        used = np.count_nonzero(point.weights)
+        used = int(np.count_nonzero(point.weights))
         return method.constant_hessian and used > max(FEW_COLUMNS, method.count // 5)
 
     point = method.start(None)

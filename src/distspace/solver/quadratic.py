@@ -124,7 +124,7 @@ def _active_set(
     count = len(weights)
     slope, urgency, work = scratch[0], scratch[1], scratch[2]
     solved_slope, solved_ones, norms = scratch[3], scratch[4], scratch[5]
-    size, total = np.intp(0), 0.0
+    size, total = factored * 0, 0.0  # Numba would compile each helper again for a literal 0
     for j in range(count):
         slope[j], norms[j] = gradient[j] + _dot(matrix[j], step, count), math.sqrt(matrix[j, j])
         solved_ones[j] = 1
@@ -155,7 +155,7 @@ def _active_set(
         while True:
             level = _dot(solved_slope, solved_ones, size) / _dot(solved_ones, solved_ones, size)
             _add(solved_slope, -level, solved_ones, size)
-            length, blocking = 1.0, np.intp(-1)
+            length, blocking = 1.0, size
             for i in range(size - 1, -1, -1):
                 rest = _dot(factor[i, i + 1 :], work[i + 1 :], size - i - 1)
                 work[i] = -(solved_slope[i] + rest) / factor[i, i]
@@ -165,7 +165,7 @@ def _active_set(
             for i in range(size):
                 step[free[i]] += length * work[i]
                 solved_slope[i] *= 1 - length
-            if blocking < 0:
+            if blocking == size:
                 break
             moved |= length > 0
             step[free[blocking]] = -weights[free[blocking]]

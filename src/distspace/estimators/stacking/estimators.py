@@ -90,7 +90,9 @@ class _Stacking(BaseEstimator, ABC):  # type: ignore[misc]
         classify = is_classifier(self)
         if self.cv is None or isinstance(self.cv, Integral):
             rng = check_random_state(self.random_state)
-            splits = dealt_folds(X, y, groups, 5 if self.cv is None else self.cv, classify, rng)
+            splits = dealt_folds(
+                X, y, groups, 5 if self.cv is None else int(self.cv), classify, rng
+            )
         else:
             splits = list(check_cv(self.cv, y, classifier=classify).split(X, y, groups))
         if classify:  # few classifiers can be fitted on one class

@@ -1,0 +1,109 @@
+"""`npmle`: prepare the rows, and call `fit`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from distspace.estimators.mixing.distribution import MixingDistribution, checked_table
+from distspace.estimators.mixing.kernels import KERNELS, Kernel, OwnKernel
+from distspace.fitting import fit
+from distspace.mixture import Mixture
+from distspace.models.integrated import BasisComponents
+from distspace.support.arrays import Array, Seed, checked_sample_weight
+
+MANY_ROWS = 8000
+
+
+def npmle(
+    x: ArrayLike,
+    kernel: str | Callable[[Array, Array], ArrayLike] = "normal",
+    *,
+    bounds: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    tol: float = 1e-8,
+    max_steps: int | None = None,
+    progress: bool = True,
+    random_state: Seed = 0,
+    **known: Any,
+) -> MixingDistribution:
+    """The distribution `ρ` that maximises `Σ log ∫ f(x | w) dρ(w)`. It needs no grid.
+
+    Args:
+        x: The observations, (N,), or (N, p) for `p` parameters that are observed independently.
+        kernel: "normal", `x ~ N(w, scale²)`; "normal_scale", `x ~ N(0, w² + scale²)`; "poisson",
+            `x ~ Poisson(w·exposure)`; "binomial", `x ~ Binomial(trials, w)`; or a function of `w`,
+            (k, p), and `x`, (N, d), that returns log-likelihoods, (N, k).
+        bounds: One (low, high) a parameter. Only a kernel of your own needs them.
+        sample_weight: The rows' weights.
+        tol: Growth ends when rounds raise the mean log-likelihood by less than about this.
+        max_steps: The most rounds of growth.
+        progress: Show a progress bar, if standard error is a terminal.
+        random_state: Seeds the search.
+        known: The kernel's `scale`, `exposure` or `trials`: one number, one a row, or one an entry.
+    """
+    if not callable(kernel) and kernel not in KERNELS:
+        raise ValueError(f"unknown kernel {kernel!r}; give a function or one of {list(KERNELS)}")
+    model = OwnKernel(function=kernel) if callable(kernel) else KERNELS[kernel]()
+    X = checked_table(model, x, known, model.default)
+    weight = checked_sample_weight(sample_weight, len(X))
+    X, weight = _merged(X[weight > 0], weight[weight > 0])
+    model = model.bounded(X, bounds)
+    grow = partial(_grown, model, tol=tol, progress=progress, random_state=random_state)
+    if len(X) > MANY_ROWS and not callable(kernel) and X.shape[1] == 2:
+        # Grow on binned rows, then move and weigh the atoms on the rows themselves.
+        rough = grow(*_binned(X, weight), max_steps=max_steps)
+        mixture = replace(grow(X, weight, init=rough, max_steps=0), stopped=rough.stopped)
+        if (mixture.estimated_gap or 0) > tol**0.5:  # what is left to gain is about its square
+            mixture = grow(X, weight, init=mixture, max_steps=max_steps)
+    else:
+        mixture = grow(X, weight, max_steps=max_steps)
+    given = known.get(str(model.known), model.default)
+    default = float(given) if given is not None and np.ndim(given) == 0 else None
+    flat = len(model.bounds) == 1 and (callable(kernel) or np.ndim(x) == 1)
+    return MixingDistribution(mixture, default, flat)
+
+
+def _grown(model: Kernel, X: Array, weight: Array, **options: Any) -> Mixture:
+    """The fit, with its atoms in order and its loss in the likelihood's own unit."""
+    peaks = model.peaks(X)
+    for row in X[~np.isfinite(peaks)]:
+        raise ValueError(f"no parameter within the bounds explains the row {row.tolist()}")
+    inputs = np.column_stack([X, peaks])
+    mixture = fit(model, inputs, loss="log_score", sample_weight=weight, **options)
+    assert isinstance(mixture.components, BasisComponents)
+    assert mixture.loss is not None
+    basis = mixture.components.basis
+    order = np.lexsort(basis.centres.T[::-1])
+    shift = float(np.average(peaks, weights=weight))
+    return replace(
+        mixture,
+        components=model.paired(basis.take(order)),
+        weights=mixture.weights[order],
+        loss=mixture.loss - shift,
+        history=mixture.history and replace(mixture.history, loss=mixture.history.loss - shift),
+        rows=None,
+    )
+
+
+def _binned(X: Array, weight: Array) -> tuple[Array, Array]:
+    """The mean row and total weight of cells that are narrow both in rank and in value."""
+    cells = np.zeros(len(X), np.intp)
+    for column, count in zip(X.T, (200, 20) if np.ptp(X[:, 1]) else (2000, 1), strict=True):
+        edges = np.quantile(column, np.linspace(0, 1, count // 2))
+        edges = np.union1d(edges, np.linspace(column.min(), column.max(), count // 2))
+        cells = cells * (len(edges) + 1) + np.searchsorted(edges, column)
+    totals = np.bincount(cells, weight)
+    sums = np.column_stack([np.bincount(cells, weight * column) for column in X.T])
+    return sums[totals > 0] / totals[totals > 0, None], totals[totals > 0]
+
+
+def _merged(X: Array, weight: Array) -> tuple[Array, Array]:
+    """The distinct rows and their total weights: counts repeat a great deal."""
+    order = np.lexsort(X.T)
+    X = X[order]
+    starts = np.flatnonzero(np.append(True, (X[1:] != X[:-1]).any(axis=1)))
+    return X[starts], np.add.reduceat(weight[order], starts)

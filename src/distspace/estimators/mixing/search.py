@@ -1,0 +1,58 @@
+"""The search for atoms. The data, not the box, say where to look and how finely."""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from distspace.models.base import Rows, Weighed
+from distspace.models.components import Components
+from distspace.models.integrated import BasisComponents, Parametric
+from distspace.models.search import BoundedSearch
+from distspace.support.arrays import Array
+
+SCANNED_MODES = 48
+REFINEMENTS = 4
+
+
+class ModeSearch(BoundedSearch):
+    """Starts from the rows' own modes, so that an outlier far from the rest costs nothing."""
+
+    patience = 2
+
+    def __init__(
+        self, model: Parametric, rows: Rows, rng: np.random.Generator, modes: Array
+    ) -> None:
+        super().__init__(model, rows, rng)
+        self.modes = modes
+
+    def first(self) -> Components:
+        """Modes of random rows, until every row has one near its own peak."""
+        points, best = np.empty((0, len(self.bounds))), np.zeros(len(self.rows))
+        # "Near" widens as points add up: in many dimensions each row would need its own.
+        while len(far := np.flatnonzero(best < np.exp(-min(1 + len(points) / 32, 100)))):
+            new = np.unique(self.modes[self.rng.choice(far, 4 + len(points) // 4)], axis=0)
+            best[far] = np.maximum(best[far], self.model.at(new, self.rows.X[far]).max(axis=1))
+            points = np.concatenate([points, new])
+        return self._components(points, np.zeros_like(points))
+
+    def _lowest(self, current: Weighed) -> tuple[Array, Array]:
+        """Local minima of `g`, from each atom and from the best of the points around them."""
+        assert isinstance(current.components, BasisComponents)
+        atoms = current.components.basis.centres
+        # Rows drawn by their share over their likelihood are those that a new atom would help.
+        need = -current.slope
+        odds = (need / need.sum() + self.rows.shares) / 2
+        modes = self.modes[self.rng.choice(len(odds), SCANNED_MODES + len(atoms), p=odds)]
+        nearest = atoms[self._distances(modes, atoms).argmin(axis=1)]
+        points = nearest + self.rng.random((len(modes), 1)) ** 0.5 * (modes - nearest)
+        points = np.unique(np.concatenate([atoms, points]), axis=0)
+        values = self._gradient(current, points)
+        around = np.argsort(self._distances(points, points), axis=1)[:, : 1 + 2 * len(self.span)]
+        dips = values <= values[around].min(axis=1)
+        steps = np.abs((points[around[:, -1]] - points) / self.span).max(axis=1) / 2
+        points, values, steps = points[dips], values[dips], steps[dips]
+        for _ in range(REFINEMENTS):
+            points, values, steps = self._refined(current, points, values, steps)
+        return points, values
+
+    def _distances(self, points: Array, others: Array) -> Array:
+        return np.asarray(cdist(points / self.span, others / self.span))
