@@ -150,10 +150,12 @@ class Crossfit:
         return np.asarray(sum(w * self._scores(candidate) for candidate, w in self.weights.items()))
 
     def family_weights(self) -> dict[str, float]:
+        """Each family's share of the mixture; the constant only scales them all."""
         weights = dict.fromkeys((family.name for family in self.families), 0.0)
         for index in self.paths:
             weights[self.families[index].name] += self._earned(index)
-        return weights | {"constant": float(self.solution.weights[0])}
+        total = sum(weights.values()) or 1.0
+        return {name: weight / total for name, weight in weights.items()}
 
     def mixture(self, centre: Array, unit: Array) -> Mixture:
         """The folds' average at the solved weights, for targets `centre + unit·y`."""

@@ -15,7 +15,7 @@ EFFORTS = ("fast", "balanced", "best")
 
 @dataclass(frozen=True)
 class Plan:
-    families: tuple[Family, ...]  # the first always runs, whatever the time limit
+    families: tuple[Family, ...]  # slowest first, so that the threads finish together
     folds: int  # that the rows are dealt into
     fitted_folds: int  # of those, how many are held out in turn
 
@@ -24,5 +24,37 @@ def plan_for(effort: str, rows: int, outputs: int) -> Plan:
     if effort not in EFFORTS:
         raise ValueError(f"effort must be one of {', '.join(EFFORTS)}, not {effort!r}")
     if effort == "fast":
-        return Plan((TreeFamily(rate=0.12), RadialFamily(centres=400), LinearFamily()), 8, 2)
-    return Plan((TreeFamily(), NetworkFamily(), RadialFamily(), LinearFamily()), 6, 6)
+        return Plan(
+            (
+                TreeFamily(rate=0.14, most_trees=512),
+                NetworkFamily(steps=300),
+                RadialFamily(centres=300),
+                LinearFamily(),
+            ),
+            8,
+            2,
+        )
+    if effort == "best":
+        return Plan(
+            (
+                TreeFamily(rate=0.05, most_trees=2048),
+                TreeFamily(leaves=6, bins=128),
+                NetworkFamily(steps=2000),
+                NetworkFamily(steps=2000, hidden=(64, 64, 64), most_waved=0),
+                RadialFamily(centres=1500),
+                LinearFamily(),
+            ),
+            8,
+            8,
+        )
+    return Plan(
+        (
+            TreeFamily(),
+            NetworkFamily(),
+            NetworkFamily(most_waved=0),
+            RadialFamily(),
+            LinearFamily(),
+        ),
+        6,
+        6,
+    )

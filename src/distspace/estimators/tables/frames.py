@@ -138,8 +138,10 @@ def column_names(table: Any) -> list[str] | None:
     """The names of a frame's columns, where they are all text."""
     if not is_into_dataframe(table):
         return None
-    frame = table if is_pandas_dataframe(table) else nw.from_native(table, eager_only=True)
-    names = frame.columns.tolist() if is_pandas_dataframe(frame) else frame.columns
+    if is_pandas_dataframe(table):  # narwhals takes longer to wrap it than we take to predict
+        names = table.columns.tolist()
+    else:
+        names = nw.from_native(table, eager_only=True).columns
     return names if all(isinstance(name, str) for name in names) else None
 
 

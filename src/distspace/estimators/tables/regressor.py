@@ -67,12 +67,16 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
         They hold the target at about the rate `coverage` on average over rows like the training
         rows, not for each row. They are infinite where there were too few residuals to say.
         """
+        return self.predict_with_interval(X, coverage)[1]
+
+    def predict_with_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
+        """`predict` and `predict_interval`, for the price of one."""
         if not 0 < coverage < 1:
             raise ValueError(f"coverage must lie between 0 and 1, not {coverage}")
         prediction, residuals = self.predict(X), self.fitted_.residuals
         rank = int(np.ceil(coverage * (len(residuals) + 1) - 1e-9))
         reach = residuals[rank - 1] if rank <= len(residuals) else np.inf
-        return np.stack([prediction - reach, prediction + reach], axis=-1)
+        return prediction, np.stack([prediction - reach, prediction + reach], axis=-1)
 
     def _read_targets(self, y: Any, weights: Array) -> tuple[Array, tuple[Any, ...]]:
         if self.loss not in LOSSES:

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distspace.models.tabular.family import Family, Fold, Path
+from distspace.models.tabular.family import Family, Fold, Path, padded
 from distspace.models.tabular.soft_trees import SoftTrees, add_trees, leaf_sums
 from distspace.models.tabular.tree_search import Search, search_tree
 from distspace.support.arrays import Array
 
 FIRST_STAGE = 16  # trees; each later stage has twice as many
 CHECK_EVERY = 8  # trees between looks at the held-out loss
+CURVATURE_EVERY = 2
 LARGEST_STEP = 4.0  # a Newton step on a nearly flat loss would overshoot
 
 
@@ -29,10 +30,10 @@ class TreePath(Path):
 @dataclass(frozen=True)
 class TreeFamily(Family):
     leaves: int = 32
-    rate: float = 0.07
+    rate: float = 0.1
     most_trees: int = 1024
-    bins: int = 128
-    ridge: float = 1.0  # this and the next in rows of the starting curvature
+    bins: int = 64
+    ridge: float = 3.0  # this and the next in rows of the starting curvature
     least_rows: float = 1.0
     row_share: float = 0.8
     tree_column_share: float = 0.7
@@ -47,7 +48,11 @@ class TreeFamily(Family):
 
     def grow(self, fold: Fold) -> TreePath:
         grower = _Grower(self, fold)
-        held = fold.held_targets.zero_scores()
+        held_features, padded_held = (
+            padded(fold.held_features),
+            padded(fold.held_targets.zero_scores()),
+        )
+        held = padded_held[:, : len(fold.held_targets)]
         path = TreePath([], grower.trees, [])
         best_loss, best_count, count = np.inf, 0, 0
         while True:
@@ -55,7 +60,7 @@ class TreeFamily(Family):
             for tree in range(count, count + added):
                 grower.add(tree)
             trees, ones = grower.trees, np.ones(added, np.float32)
-            add_trees(trees.splits, trees.values, count, ones, fold.held_features, held)
+            add_trees(trees.splits, trees.values, count, ones, held_features, padded_held)
             count += added
             loss = fold.held_targets.mean_loss(held)
             if loss < best_loss * (1 - self.least_gain):
@@ -75,14 +80,16 @@ class _Grower:
 
     def __init__(self, family: TreeFamily, fold: Fold) -> None:
         self.family, self.fold = family, fold
-        self.scores = fold.targets.zero_scores()
-        outputs, rows = self.scores.shape
+        outputs, rows = fold.targets.offset.size, len(fold.targets)
+        self.features, self.scores = padded(fold.features), padded(fold.targets.zero_scores())
+        self.derivatives = np.zeros((2 * outputs, self.scores.shape[1]), np.float32)
+        self.gradient, self.curvature = np.split(self.derivatives[:, :rows], 2)
         width = len(fold.features)
         self.trees = SoftTrees.blank(width, family.most_trees, family.leaves, outputs)
         self.bins = np.empty((rows, width), np.uint8)
         for column, values in enumerate(fold.features):
             self.bins[:, column] = np.clip(values * family.bins, 0, family.bins - 1)
-        self.curvature = fold.targets.curvature(self.scores)
+        self.curvature[:] = fold.targets.curvature(self.scores[:, :rows])
         self.unit = float(self.curvature.mean()) + 1e-12
         self.moments = np.zeros((rows, 2 if outputs == 1 else 4), np.float32)
         columns = max(min(width, 6), min(round(family.tree_column_share * width), 48 + width // 16))
@@ -100,15 +107,16 @@ class _Grower:
         )
 
     def add(self, tree: int) -> None:
-        targets, features, splits = self.fold.targets, self.fold.features, self.trees.splits
-        gradient = targets.gradient(self.scores)
-        if not targets.loss.quadratic:
-            self.curvature = targets.curvature(self.scores)
-        self._set_moments(gradient)
+        targets, features, splits = self.fold.targets, self.features, self.trees.splits
+        scores = self.scores[:, : len(targets)]
+        self.gradient[:] = targets.gradient(scores)
+        if not targets.loss.quadratic and tree % CURVATURE_EVERY == 0:
+            self.curvature[:] = targets.curvature(scores)
+        self._set_moments(self.gradient)
         scratch = (self.histograms, self.shifts, self.state)
         search_tree(splits, tree, features, self.bins, self.moments, self.search, *scratch)
-        slope, bend = leaf_sums(splits, tree, features, gradient, self.curvature)
-        step = -slope / (bend + self.search.ridge)
+        sums = leaf_sums(splits, tree, features, self.derivatives)
+        step = -sums[: len(scores)] / (sums[len(scores) :] + self.search.ridge)
         if not targets.loss.of_residual:
             step = step.clip(-LARGEST_STEP, LARGEST_STEP)
         self.trees.values[tree] = self.family.rate * step

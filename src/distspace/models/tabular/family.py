@@ -11,7 +11,7 @@ from distspace.losses import Loss
 from distspace.models.components import Components
 from distspace.support.arrays import Array
 
-ROW_MULTIPLE = 16
+ROW_MULTIPLE = 32
 
 
 class FamilyComponents(Components):

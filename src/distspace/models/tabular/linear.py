@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from distspace.models.tabular.family import Family, Fold, Path
-from distspace.models.tabular.networks import Networks, with_ones
+from distspace.models.tabular.networks import Networks, network_inputs
 from distspace.models.tabular.ridge import ridge_path
 from distspace.support.arrays import Array
+
+NO_WAVES = np.zeros(0, np.int32)
 
 
 @dataclass
@@ -16,7 +18,9 @@ class LinearPath(Path):
 
     def blend(self, stage_weights: Array) -> tuple[Networks, Array]:
         layer = np.tensordot(stage_weights, self.layers, axes=1).astype(np.float32)
-        return Networks((layer.shape[1] - 1, len(layer)), layer.reshape(1, -1)), np.ones(1)
+        return Networks((layer.shape[1] - 1, len(layer)), layer.reshape(1, -1), NO_WAVES), np.ones(
+            1
+        )
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class LinearFamily(Family):
     name = "linear"
 
     def grow(self, fold: Fold) -> LinearPath:
-        path = ridge_path(with_ones(fold.features), fold.targets, self.penalties)
+        path = ridge_path(network_inputs(fold.features, NO_WAVES), fold.targets, self.penalties)
         layers = [coefficients.T for coefficients in path]
-        held = with_ones(fold.held_features)
+        held = network_inputs(fold.held_features, NO_WAVES)
         return LinearPath([layer @ held for layer in layers], layers)

@@ -1,16 +1,17 @@
 """Small fully connected networks, as point masses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
 from distspace.models.tabular.family import FamilyComponents, row_stable_product
-from distspace.support.arrays import Array, blocks, require_array
+from distspace.support.arrays import Array, blocks, require_array, require_indices
 from distspace.support.compiled import kernel
 from distspace.support.stored import stored
 
 f32 = np.float32
+FREQUENCIES, WAVE_HEIGHT = np.array([2, 5], f32), 0.25  # saved models depend on these
 
 
 @stored("table/networks")
@@ -18,21 +19,26 @@ f32 = np.float32
 class Networks(FamilyComponents):
     """One component a network. A draw is its layers, flat.
 
+    The inputs are the features, then a sine and a cosine of each `waved` feature at each of
+    `FREQUENCIES`, which let a small network bend sharply along one column.
     A layer is a matrix (units, inputs + 1) whose last column is the bias. Between layers stands
     `z·(1 + z/√(z² + 1))/2`, which has the shape of GELU and needs no exponential.
     """
 
     sizes: tuple[int, ...]  # inputs, hidden units, outputs
     parameters: Array  # (networks, parameters)
+    waved: Array
 
     def __post_init__(self) -> None:
         if len(self.sizes) < 2 or not all(type(size) is int and size > 0 for size in self.sizes):
             raise ValueError("a network needs two or more positive layer sizes")
         require_array("parameters", self.parameters, f32, (None, parameter_count(self.sizes)))
+        require_array("waved", self.waved, np.int32, (None,))
+        require_indices("waved", self.waved, self.width)
 
     @property
     def width(self) -> int:
-        return self.sizes[0]
+        return self.sizes[0] - 2 * len(FREQUENCIES) * len(self.waved)
 
     @property
     def outputs(self) -> int:
@@ -42,12 +48,13 @@ class Networks(FamilyComponents):
         return len(self.parameters)
 
     def take(self, indices: Array) -> "Networks":
-        return Networks(self.sizes, self.parameters[indices])
+        return replace(self, parameters=self.parameters[indices])
 
     def scores(self, weights: Array, features: Array) -> Array:
+        inputs = network_inputs(features, self.waved)
         return np.asarray(
             sum(
-                f32(weight) * network_scores(layers_of(self.sizes, parameters), features)
+                f32(weight) * network_scores(layers_of(self.sizes, parameters), inputs)
                 for weight, parameters in zip(weights, self.parameters, strict=True)
             )
         )
@@ -56,7 +63,7 @@ class Networks(FamilyComponents):
         return np.asarray(self.parameters[indices])
 
     def evaluate(self, draws: Array, X: Array) -> Array:
-        return Networks(self.sizes, np.asarray(draws, f32)).columns(X)
+        return replace(self, parameters=np.asarray(draws, f32)).columns(X)
 
 
 def parameter_count(sizes: tuple[int, ...]) -> int:
@@ -72,16 +79,18 @@ def layers_of(sizes: tuple[int, ...], parameters: Array) -> list[Array]:
     return layers
 
 
-def with_ones(features: Array) -> Array:
-    result = np.ones((len(features) + 1, features.shape[1]), f32)
-    result[:-1] = features
-    return result
+def network_inputs(features: Array, waved: Array) -> Array:
+    """The features, their waves, and a row of ones for the bias."""
+    rows = features.shape[1]
+    phases = np.multiply.outer(FREQUENCIES, features[waved]).reshape(-1, rows)
+    waves = WAVE_HEIGHT * np.sin(phases), WAVE_HEIGHT * np.cos(phases)
+    return np.concatenate([features, *waves, np.ones((1, rows), f32)])
 
 
-def network_scores(layers: list[Array], features: Array) -> Array:
-    scores = np.empty((len(layers[-1]), features.shape[1]), f32)
-    for rows in blocks(features.shape[1], 1, 512):
-        signal = with_ones(features[:, rows])
+def network_scores(layers: list[Array], inputs: Array) -> Array:
+    scores = np.empty((len(layers[-1]), inputs.shape[1]), f32)
+    for rows in blocks(inputs.shape[1], 1, 512):
+        signal = inputs[:, rows]
         for layer in layers[:-1]:
             signal = activate(row_stable_product(layer, signal))
         scores[:, rows] = row_stable_product(layers[-1], signal)

@@ -27,15 +27,15 @@ class RadialPath(Path):
 
 @dataclass(frozen=True)
 class RadialFamily(Family):
-    centres: int = 1000
+    centres: int = 600
     most_rows: int = 30_000
     most_dimensions: int = 48
-    spread: float = 1.5  # root-mean-square distance from the mean, under the metric
+    spread: float = 1.0  # root-mean-square distance from the mean, under the metric
     metric_rounds: int = 3
     metric_centres: int = 256
     metric_rows: int = 3000
-    metric_power: float = 0.35
-    metric_penalty: float = 0.1
+    metric_power: float = 0.3
+    metric_penalty: float = 0.03
     metric_spread: float = 1.0
 
     name = "radial"

@@ -13,12 +13,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distspace.models.tabular.family import FamilyComponents
+from distspace.models.tabular.family import ROW_MULTIPLE, FamilyComponents
+from distspace.models.tabular.lanes import load, magnitude, splat, store, where_less
 from distspace.support.arrays import Array, require_array, require_indices
 from distspace.support.compiled import inlined, kernel
 from distspace.support.stored import stored
 
-BLOCK = 256  # rows whose shares in every leaf stay in the fastest caches
+LANES = ROW_MULTIPLE
 f32 = np.float32
 
 
@@ -100,31 +101,33 @@ class SoftTrees(FamilyComponents):
 
 @inlined
 def _share_out(
-    splits: tuple[Array, ...], tree: int, features: Array, start: int, count: int, shares: Array
+    splits: tuple[Array, ...], tree: int, features: Array, start: int, shares: Array
 ) -> None:
     """shares[leaf, i] = the probability that row `start + i` reaches the leaf."""
     sizes, parents, columns, thresholds, half_widths = splits
-    first, one, half = np.uint64(start), f32(1), f32(0.5)
-    for i in range(count):
-        shares[0, i] = 1
-    for split in range(sizes[tree]):
-        parent, column = parents[tree, split], np.uint64(columns[tree, split])
-        threshold, half_width = thresholds[tree, split], half_widths[tree, split]
-        if half_width > 0:
-            slope = one / half_width
-            for i in range(count):
-                u = (features[column, first + np.uint64(i)] - threshold) * slope
-                u = u if u < one else one
-                u = u if u > -one else -one
-                moved = shares[parent, i] * (half + u * (one - half * abs(u)))
-                shares[parent, i] -= moved
-                shares[split + 1, i] = moved
+    one, half, zero = splat(1, LANES), splat(0.5, LANES), splat(0, LANES)
+    store(shares, 0, one)
+    for split in range(np.int64(sizes[tree])):
+        parent = parents[tree, split] * LANES
+        x = load(features, columns[tree, split] * features.shape[1] + start, LANES)
+        share, threshold = load(shares, parent, LANES), splat(thresholds[tree, split], LANES)
+        if half_widths[tree, split] > 0:
+            u = (x - threshold) * splat(f32(1) / half_widths[tree, split], LANES)
+            u = where_less(u, one, u, one)
+            u = where_less(zero - one, u, u, zero - one)
+            moved = share * (half + u * (one - half * magnitude(u)))
         else:
-            for i in range(count):
-                share = shares[parent, i]
-                moved = share if features[column, first + np.uint64(i)] >= threshold else f32(0)
-                shares[parent, i] = share - moved
-                shares[split + 1, i] = moved
+            moved = where_less(x, threshold, zero, share)
+        store(shares, parent, share - moved)
+        store(shares, (split + 1) * LANES, moved)
+
+
+@inlined
+def _aligned(count: int) -> Array:
+    """Zeros that start on a cache line: a vector that straddles two is stored at half speed."""
+    spare = np.zeros(count + 16, f32)
+    skip = -np.int64(spare.ctypes.data) % 64 // 4
+    return spare[skip : skip + count]
 
 
 @kernel
@@ -136,51 +139,37 @@ def add_trees(
     features: Array,
     scores: Array,
 ) -> None:
-    """scores += Σ_t weights[t]·(the mean of tree `first_tree + t`)."""
-    shares = np.zeros((values.shape[2] + 3, BLOCK), f32)
-    totals = np.empty((len(scores), BLOCK), f32)
-    for start in range(0, features.shape[1], BLOCK):
-        count = min(BLOCK, features.shape[1] - start)
-        totals[:] = 0
+    """scores += Σ_t weights[t]·(the mean of tree `first_tree + t`), for padded rows."""
+    shares, rows = _aligned(values.shape[2] * LANES), features.shape[1]
+    for start in range(0, rows, LANES):
         for t in range(len(weights)):
-            tree, weight = first_tree + t, weights[t]
-            leaves = splits[0][tree] + 1
-            _share_out(splits, tree, features, start, count, shares)
+            tree = first_tree + t
+            _share_out(splits, tree, features, start, shares)
             for output in range(len(scores)):
-                for leaf in range(0, leaves, 4):  # four at a time, to save stores
-                    a = weight * values[tree, output, leaf]
-                    b = weight * values[tree, output, leaf + 1] if leaf + 1 < leaves else f32(0)
-                    c = weight * values[tree, output, leaf + 2] if leaf + 2 < leaves else f32(0)
-                    d = weight * values[tree, output, leaf + 3] if leaf + 3 < leaves else f32(0)
-                    for i in range(count):
-                        totals[output, i] += (
-                            a * shares[leaf, i]
-                            + b * shares[leaf + 1, i]
-                            + c * shares[leaf + 2, i]
-                            + d * shares[leaf + 3, i]
-                        )
-        for output in range(len(scores)):
-            for i in range(count):
-                scores[output, np.uint64(start + i)] += totals[output, i]
+                mean = splat(0, LANES)
+                for leaf in range(splits[0][tree] + 1):
+                    value = splat(values[tree, output, leaf], LANES)
+                    mean = mean + value * load(shares, leaf * LANES, LANES)
+                place = output * rows + start
+                store(scores, place, load(scores, place, LANES) + splat(weights[t], LANES) * mean)
 
 
 @kernel
-def leaf_sums(
-    splits: tuple[Array, ...], tree: int, features: Array, gradient: Array, curvature: Array
-) -> Array:
-    """The gradient and the curvature, summed by each row's share: (2, outputs, leaves)."""
-    leaves = splits[1].shape[1] + 1
-    sums = np.zeros((2, len(gradient), leaves), f32)
-    shares = np.zeros((leaves, BLOCK), f32)
-    for start in range(0, features.shape[1], BLOCK):
-        count = min(BLOCK, features.shape[1] - start)
-        _share_out(splits, tree, features, start, count, shares)
-        for output in range(len(gradient)):
+def leaf_sums(splits: tuple[Array, ...], tree: int, features: Array, signals: Array) -> Array:
+    """Each signal, summed over padded rows by their shares: (signals, leaves)."""
+    leaves, rows = splits[1].shape[1] + 1, features.shape[1]
+    shares, partial = _aligned(leaves * LANES), _aligned(len(signals) * leaves * 8)
+    for start in range(0, rows, LANES):
+        _share_out(splits, tree, features, start, shares)
+        for signal in range(len(signals)):
             for leaf in range(splits[0][tree] + 1):
-                slope, bend = f32(0), f32(0)
-                for i in range(count):
-                    slope += shares[leaf, i] * gradient[output, np.uint64(start + i)]
-                    bend += shares[leaf, i] * curvature[output, np.uint64(start + i)]
-                sums[0, output, leaf] += slope
-                sums[1, output, leaf] += bend
+                place = (signal * leaves + leaf) * 8
+                total = load(partial, place, 8)
+                for part in range(0, LANES, 8):
+                    share = load(shares, leaf * LANES + part, 8)
+                    total = total + share * load(signals, signal * rows + start + part, 8)
+                store(partial, place, total)
+    sums = np.zeros((len(signals), leaves), f32)
+    for place in range(len(partial)):
+        sums.reshape(-1)[place // 8] += partial[place]
     return sums

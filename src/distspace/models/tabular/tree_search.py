@@ -6,13 +6,11 @@ first. Each row then follows its own draw of the threshold, which makes the chil
 unbiased estimates of the soft ones at the cost of hard ones.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
+from distspace.models.tabular.lanes import load, store
 from distspace.support.arrays import Array
 from distspace.support.compiled import inlined, kernel
 
@@ -29,26 +27,6 @@ class Search(NamedTuple):
     column_share: float  # of the tree's columns, at each leaf
     gain_noise: float
     softness_bonus: float  # the gain's factor for each step up in half-width
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _add_lanes(context: Any, target: Any, at: Any, source: Any, start: Any, lanes: Any) -> Any:
-    """target.flat[at : at + lanes] += source.flat[start : start + lanes], as one instruction."""
-    if not isinstance(lanes, types.IntegerLiteral):
-        return None
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector = ir.VectorType(ir.FloatType(), lanes.literal_value)
-
-        def address(index: int) -> Any:
-            array = context.make_array(signature.args[index])(context, builder, arguments[index])
-            place = builder.gep(array.data, [arguments[index + 1]])
-            return builder.bitcast(place, vector.as_pointer())
-
-        terms = [builder.load(address(index), typ=vector, align=4) for index in (0, 2)]
-        builder.store(builder.fadd(*terms), address(0), align=4)
-
-    return types.void(target, types.intp, source, types.intp, lanes), generate
 
 
 @inlined
@@ -68,20 +46,17 @@ def fill_histogram(
         flat[index] = 0
     stride = histogram.shape[1]
     if moments.shape[1] == 2:
-        for i in range(0, len(rows) - 1, 2):  # two rows at a time share the look-up of a column
-            one, other = rows[u64(i)], rows[u64(i + 1)]
+        for row in rows:
+            pair = load(moments, 2 * row, 2)
             for k in range(len(columns)):
-                column = columns[k]
-                _add_lanes(flat, 2 * (k * stride + bins[one, column]), moments, 2 * one, 2)
-                _add_lanes(flat, 2 * (k * stride + bins[other, column]), moments, 2 * other, 2)
-        if len(rows) % 2:
-            row = rows[len(rows) - 1]
-            for k in range(len(columns)):
-                _add_lanes(flat, 2 * (k * stride + bins[row, columns[k]]), moments, 2 * row, 2)
+                place = 2 * (k * stride + bins[row, columns[k]])
+                store(flat, place, load(flat, place, 2) + pair)
     else:
         for row in rows:
+            four = load(moments, 4 * row, 4)
             for k in range(len(columns)):
-                _add_lanes(flat, 4 * (k * stride + bins[row, columns[k]]), moments, 4 * row, 4)
+                place = 4 * (k * stride + bins[row, columns[k]])
+                store(flat, place, load(flat, place, 4) + four)
 
 
 @kernel
