@@ -45,6 +45,7 @@ class Newton:
         self.hessian_is_good = False
         self.damping = 0.0
         self.idle_steps = 0
+        self.magnitude = float(self.likelihoods)  # of the terms that cancel inside the loss
 
     def start(self, init: Array | None) -> Point:
         """The first point: `init`, or the answer for a sample of the rows, or evenly spread."""
@@ -86,6 +87,8 @@ class Newton:
 
     def step(self, point: Point) -> Point | None:
         weights, gradient = point.weights, point.gradient
+        if not self.rows.loss.of_residual:
+            self.magnitude = max(self.magnitude, min(abs(point.loss), 1))
         wanted = self.choose(weights, gradient)
         needed = wanted & ((gradient < -point.allowed) | (weights > 0))
         needed[self.working] = False
@@ -98,7 +101,7 @@ class Newton:
         self.hessian_is_good = self.constant_hessian or following.gap < 0.02 * point.gap
         fall = point.loss - following.loss
         # Near zero loss the gap meets round-off while the loss still has digits to lose.
-        slow = fall <= max(0.02 * abs(point.loss), 1e-7 * following.gap)
+        slow = fall <= max(0.02 * abs(point.loss), 1e-7 * following.gap, ROUND_OFF * self.magnitude)
         if slow and self.within_round_off(following):
             return replace(following, converged=True)
         idle = fall <= ROUND_OFF * abs(point.loss) and following.gap > 0.9 * point.gap
@@ -168,7 +171,10 @@ class Newton:
                     self.damping /= 2
             if rise <= 1e-4 * length * slope:
                 return trial
-            if rise <= 1e-7 * abs(point.loss) and trial.gap < 0.5 * point.gap:
+            if (
+                rise <= 1e-7 * abs(point.loss) + 1e-13 * self.magnitude
+                and trial.gap < 0.5 * point.gap
+            ):
                 return trial  # the loss is too flat to judge by
             if self.within_round_off(point):
                 break
@@ -184,7 +190,7 @@ class Newton:
         norms = np.zeros(self.count)
         norms[self.working] = np.sqrt(self.hessian.diagonal() + 2 * self.penalty.l2)
         typical = norms @ point.weights
-        scale = 1.0 if self.likelihoods else math.sqrt(abs(point.loss))
+        scale = 1.0 if self.likelihoods else math.sqrt(abs(point.loss) + self.magnitude)
         noise = ROUND_OFF * (norms + typical + scale) * (typical + scale)
         floor = point.allowed + ROUND_OFF * self.penalty.entropy
         return self.penalty.gap(point.gradient + noise, point.weights) <= floor

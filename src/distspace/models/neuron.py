@@ -1,0 +1,110 @@
+"""One ReLU neuron. Its mixtures are all the networks with one hidden layer of bounded norm."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from distspace.basis import Basis
+from distspace.losses import Loss, Softmax
+from distspace.models.base import Model, Rows, Search
+from distspace.models.bounded import BoundedModel, checked_rows
+from distspace.models.components import Components
+from distspace.models.integrated import BasisComponents
+from distspace.models.ridge_search import RidgeSearch
+from distspace.models.ridges import RidgeComponents, Units, ridge_bounds, signed_grid
+from distspace.support.arrays import Array
+from distspace.support.stored import stored
+
+
+@stored("neuron")
+@dataclass(frozen=True, eq=False)
+class Neuron(BoundedModel):
+    """`u_w(x) = level + amplitude·a·max(ω·x̃ − b, 0)`, with `w = (a, ω, b)`.
+
+    `x̃` is `x` with each input's training range mapped to [−1, 1], and `level` is the targets' mean
+    (zero for logits). `a`, one for each output, and `ω` lie in [−1, 1]. Where only `b` is spread,
+    the mean has a closed form.
+
+    Attributes:
+        amplitude: In the targets' units. It bounds the total bending of the fitted function, so it
+            regularises. None lets held-out rows choose it.
+        units: Set by `fit`, in the copy that is `mixture.components.model`.
+    """
+
+    amplitude: float | None = None
+    units: Units | None = None
+    validation = 0.2
+    growth_rows = 50_000
+
+    def __post_init__(self) -> None:
+        if self.amplitude is not None and not 0 < self.amplitude < np.inf:
+            raise ValueError(f"amplitude must be positive and finite, not {self.amplitude}")
+        if not isinstance(self.units, Units | None):
+            raise ValueError("a Neuron's units are set by fit")
+
+    @staticmethod
+    def grid(offsets: int, shape: Any = "gaussian", inputs: int = 1, directions: int = 16) -> Basis:
+        """A basis for one output: both signs of `offsets` components along each direction."""
+        return signed_grid(offsets, shape, inputs, directions)
+
+    @property
+    def fitted_units(self) -> Units:
+        if self.units is None:
+            raise ValueError(
+                "a Neuron's bounds depend on the data; use Neuron.grid(offsets) for a basis, or "
+                "the fitted model, mixture.components.model"
+            )
+        return self.units
+
+    @property
+    def bounds(self) -> Array:
+        return ridge_bounds(len(self.fitted_units.centre), self.fitted_units.level.size)
+
+    def checked_inputs(self, X: Any) -> Array:
+        X = super().checked_inputs(X)
+        if self.units is not None and X.shape[1] != len(self.units.centre):
+            raise ValueError(f"X has {X.shape[1]} columns; expected {len(self.units.centre)}")
+        if not np.isfinite(X).all():
+            row, column = np.argwhere(~np.isfinite(X))[0]
+            raise ValueError(f"X must be finite; row {row}, column {column} is {X[row, column]}")
+        return X
+
+    def evaluate(self, w: Array, X: Array) -> Array:
+        units = self.fitted_units
+        a, direction, offset = units.split(w)
+        z = units.standard(X) @ direction.T
+        z -= offset
+        return units.outputs(np.maximum(z, 0, out=z), a, self.amplitude)
+
+    def paired(self, basis: Basis) -> BasisComponents:
+        return RidgeComponents(self, basis)
+
+    def prepare(
+        self, X: Any, y: Any, sample_weight: Any, loss: Loss, device: Any
+    ) -> tuple[Model, Rows]:
+        if not loss.needs_targets:
+            raise ValueError(f"a Neuron is not a likelihood, so it cannot use the {loss.name} loss")
+        outputs = np.shape(y)[1:]
+        if self.units is not None:
+            outputs = self.units.level.shape
+        elif isinstance(loss, Softmax) and y is not None:
+            outputs = (max(2, len(np.unique(y))),)
+        if len(outputs) > 1:
+            raise ValueError(f"y has shape {np.shape(y)}; expected (rows,) or (rows, outputs)")
+        rows = checked_rows(self.checked_inputs(X), y, sample_weight, loss, outputs, device)
+        return replace(self, units=self.units or Units.of(rows, outputs)), rows
+
+    def search(self, rows: Rows, rng: np.random.Generator) -> Search:
+        return RidgeSearch(self, rows, rng)
+
+    def components(self, basis: Any) -> Components:
+        if self.amplitude is None:
+            raise ValueError("give this Neuron an amplitude, or let fit choose one")
+        return super().components(basis)
+
+    def variants(self) -> Sequence[Model]:
+        if self.amplitude is not None:
+            return [self]
+        return [replace(self, amplitude=self.fitted_units.size * 4.0**k) for k in range(1, 9)]

@@ -1,0 +1,178 @@
+"""Growth for a neuron: a path from wide, weak components to narrow, strong ones.
+
+A Gaussian offset of scale `σ` damps the frequency `k` by `exp(−k²σ²/2)`, and the amplitude bounds
+what can be restored. So each stage admits a wider band of functions, and held-out rows say where
+to stop. With few inputs a stage is a full grid; otherwise its ridges are found by ascent.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from distspace.basis import Basis
+from distspace.models.base import Reweigh, Rows, Search, Weighed
+from distspace.models.components import Components
+from distspace.models.ridges import RidgeComponents, ridge_basis, signed, unit_directions
+from distspace.models.sliding import slid
+from distspace.support.arrays import Array
+
+FIRST_SCALE, SCALE_RATIO = 0.6, 0.8
+FIRST_AMPLITUDE, AMPLITUDE_RATIO = 4.0, 2.0
+LAST_STAGE = 27
+LAST_STRONGER = 18  # a larger amplitude would leave the solver no digits
+MARGIN = 2  # scales by which offsets pass the data
+LARGEST_GRID, MOST_ENTRIES = 4000, 1 << 26
+CLIMBERS, CLIMBS = 48, 20
+STAGE_PER_ASCENT = 0.5
+FEW_PARAMETERS = 12  # with more, sliding costs more than the rounds that it saves
+MOST_LINES = 64
+
+
+class RidgeSearch(Search):
+    """The search of a prepared `Neuron`."""
+
+    def __init__(self, model: Any, rows: Rows, rng: np.random.Generator) -> None:
+        self.model, self.rows, self.rng, self.units = model, rows, rng, model.units
+        self.standard = self.units.standard(rows.X)
+        self.inputs, self.outputs = self.standard.shape[1], self.units.level.size
+        self.stage, self.on_grid = 0.0, True
+
+    @property
+    def scale(self) -> float:
+        return float(FIRST_SCALE * SCALE_RATIO**self.stage)
+
+    def first(self) -> Components:
+        return self._paired(self._grid() or self._with_lines(np.zeros((0, self.inputs)), []))
+
+    def resume(self, earlier: Components) -> Components:
+        if not isinstance(earlier, RidgeComponents) or not np.array_equal(
+            earlier.model.bounds, self.model.bounds
+        ):
+            raise ValueError("a warm start needs a Neuron's mixture of the same inputs and outputs")
+        self.units = earlier.model.units
+        self.model = replace(self.model, units=self.units)
+        self.standard = self.units.standard(self.rows.X)
+        strength = earlier.model.amplitude * np.abs(self.units.split(earlier.basis.centres)[0])
+        ratio = max(strength.max() / (FIRST_AMPLITUDE * self.units.size), 1)
+        self.stage = float(np.log(ratio) / np.log(AMPLITUDE_RATIO))
+        if earlier.model.amplitude > (self.model.amplitude or np.inf):
+            raise ValueError(f"the warm start has a larger amplitude, {earlier.model.amplitude}")
+        return self.join(earlier, self.first())
+
+    def propose(self, current: Weighed, seconds_left: float) -> Components | None:
+        # A small mixture is cheap, and may only be waiting for the target's frequency.
+        self.patience = 2 * LAST_STAGE if len(current.weights) < 40 else 3 if self.on_grid else 4
+        self.stage += 1 if self.on_grid else STAGE_PER_ASCENT
+        if self.stage > LAST_STAGE or not np.ptp(self.rows.y, axis=0).any():
+            return None
+        return self._paired(self._grid() or self._ascent(current))
+
+    def join(self, old: Components, new: Components) -> Components:
+        assert isinstance(old, RidgeComponents)
+        assert isinstance(new, RidgeComponents)
+        amplitude = max(old.model.amplitude, new.model.amplitude)
+        first, second = (self._weakened(c.basis, c.model.amplitude / amplitude) for c in (old, new))
+        return RidgeComponents(replace(self.model, amplitude=amplitude), first | second)
+
+    def slide(self, current: Weighed, reweigh: Reweigh) -> Weighed:
+        if self.on_grid or self.inputs + self.outputs > FEW_PARAMETERS:
+            return current
+        return slid(current, reweigh, self.rng, steps=2)
+
+    def estimated_gap(self, current: Weighed) -> float:
+        assert isinstance(current.components, RidgeComponents)
+        directions, offsets, pull = self._climbed(current, 0.01)
+        # The extreme neurons lie on the faces of the box.
+        stretch = 1 / np.abs(directions).max(axis=1)
+        extreme = -np.sign(pull), directions * stretch[:, None], offsets * stretch
+        columns = current.components.evaluate(
+            ridge_basis(*extreme, 0.0, "point").centres, current.rows.X
+        )
+        lowest = current.gradient(columns).min()
+        return max(current.gap, float(np.vdot(current.slope, current.prediction) - lowest))
+
+    def _weakened(self, basis: Basis, factor: float) -> Basis:
+        centres = basis.centres.copy()
+        centres[:, : self.outputs] *= factor
+        return replace(basis, centres=centres)
+
+    def _paired(self, basis: Basis) -> Components:
+        """`basis` at this stage's amplitude, but never above one that the user gave."""
+        wanted = (
+            self.units.size * FIRST_AMPLITUDE * AMPLITUDE_RATIO ** min(self.stage, LAST_STRONGER)
+        )
+        amplitude = self.model.amplitude or wanted
+        basis = self._weakened(basis, min(1, wanted / amplitude))
+        return RidgeComponents(replace(self.model, amplitude=amplitude), basis)
+
+    def _with_lines(self, directions: Array, offsets: Any) -> Basis:
+        """These ridges, and those whose bend lies outside the data: a constant and lines."""
+        sloped = self.inputs if self.inputs * self.outputs <= MOST_LINES else 0
+        lines = np.eye(sloped + 1, self.inputs, k=-1)
+        directions = np.concatenate([directions, lines])
+        offsets = np.concatenate([offsets, np.full(len(lines), self.model.bounds[-1, 0])])
+        return signed(directions, offsets, self.scale, "gaussian", self.outputs)
+
+    def _grid(self) -> Basis | None:
+        """Ridges one scale apart in offset, and about as close in angle; None if too many."""
+        self.on_grid = False
+        if self.inputs > 3:
+            return None
+        count = 2 * int(np.ceil(self.scale ** (1 - self.inputs)))
+        most = min(LARGEST_GRID, MOST_ENTRIES // (len(self.rows) * self.outputs))
+        if count / self.scale > most:
+            return None
+        directions = unit_directions(self.inputs, count, self.rng)
+        z = self.standard @ directions.T
+        low, high = z.min(axis=0) - MARGIN * self.scale, z.max(axis=0) + MARGIN * self.scale
+        counts = ((high - low) / self.scale).astype(int) + 2
+        if 2 * self.outputs * counts.sum() > most:
+            return None
+        self.on_grid = True
+        offsets = np.concatenate([np.linspace(*e) for e in zip(low, high, counts, strict=True)])
+        return self._with_lines(directions.repeat(counts, axis=0), offsets)
+
+    def _ascent(self, current: Weighed) -> Basis:
+        directions, offsets, pull = self._climbed(current, self.scale)
+        a = -pull / np.maximum(np.abs(pull).max(axis=1, keepdims=True), 1e-300)
+        scales = self.scale * _radii(self.standard @ directions.T)
+        found = ridge_basis(a, directions, offsets, scales, "gaussian")
+        return found | self._with_lines(np.zeros((0, self.inputs)), [])
+
+    def _climbed(self, current: Weighed, scale: float) -> tuple[Array, Array, Array]:
+        """Unit directions and offsets that locally maximise the norm of `Σ J'·max(ω·x̃ − b, 0)`.
+
+        Also that sum, one for each output. The bend is smoothed by a parabola, which is cheap.
+        """
+        every = -(-len(current.rows) // self.model.growth_rows)
+        standard = self.units.standard(current.rows.X[::every])
+        slope = current.slope[::every].reshape(len(standard), -1)
+        slope = (slope / (np.abs(slope).max() or 1)).astype(np.float32)
+        mean = standard.mean(axis=0)
+        centred = np.column_stack([standard - mean, -np.ones(len(standard))]).astype(np.float32)
+        # Each climber starts as the plane through one row, facing another.
+        one, other = centred[self.rng.integers(len(centred), size=(2, CLIMBERS)), :-1]
+        directions = other - one + 1e-3 * self.rng.normal(size=one.shape)
+        planes = np.column_stack([directions, (directions * one).sum(axis=1)]).astype(np.float32)
+        for climb in range(CLIMBS + 1):
+            planes /= np.linalg.norm(planes[:, :-1], axis=1, keepdims=True) + 1e-30
+            z = centred @ planes.T
+            radii = _radii(z)
+            width = 2 * scale * radii
+            gate = np.clip(z / (2 * width) + 0.5, 0, 1)
+            pull = (width * gate**2 + np.maximum(z - width, 0)).T @ slope
+            if climb < CLIMBS:
+                rise = (gate * (slope @ pull.T)).T @ centred
+                along = (rise * planes)[:, :-1].sum(axis=1, keepdims=True)
+                rise[:, :-1] -= along * planes[:, :-1]
+                rise /= np.linalg.norm(rise, axis=1, keepdims=True) + 1e-30
+                rise[:, -1] *= radii
+                planes += 0.4 * 0.85**climb * rise
+        directions = planes[:, :-1].astype(np.float64)
+        return directions, planes[:, -1] + directions @ mean, pull.astype(np.float64)
+
+
+def _radii(z: Array) -> Array:
+    """The half-range that each column of `z` would have if it were uniform."""
+    return np.asarray(np.maximum(3**0.5 * z.std(axis=0), 1e-3))

@@ -1,0 +1,82 @@
+"""Fast prediction: all the smooth ridges along one direction add up to one function of `ω·x̃`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from distspace.support.arrays import Array, blocks
+from distspace.support.compiled import kernel
+from distspace.support.threads import thread_map
+
+# Degree 7 on pieces a quarter of a Gaussian's scale wide is exact to 1e-13 of that scale.
+TERMS, PIECES_PER_SCALE = 8, 4
+_NODES = np.cos(np.pi * (np.arange(TERMS) + 0.5) / TERMS) / 2
+_TO_COEFFICIENTS = np.linalg.inv(np.vander(_NODES))
+
+
+@dataclass(frozen=True, eq=False)
+class RidgeTable:
+    """Piecewise polynomials, one for each direction, which continue as straight lines.
+
+    Attributes:
+        planes: (directions, d + 1), giving a row's place in units of pieces.
+        starts: Where each direction's pieces begin in `coefficients`, then their total.
+        coefficients: (outputs, pieces, TERMS), highest power first.
+    """
+
+    planes: Array
+    starts: Array
+    coefficients: Array
+
+    @classmethod
+    def of(
+        cls,
+        directions: Array,
+        spans: Sequence[tuple[float, float, int]],
+        profile: Callable[[int, Array], Array],
+    ) -> Self:
+        """Interpolate `profile(j, z)`, (len(z), outputs), which is linear outside `spans[j]`."""
+        planes, parts = [], []
+        for j, (low, high, pieces) in enumerate(spans):
+            width = (high - low) / pieces
+            z = low + width * (np.arange(-1, pieces + 1)[:, None] + 0.5 + _NODES)
+            values = profile(j, z.ravel()).T.reshape(-1, pieces + 2, TERMS)
+            middle = values.mean(axis=2, keepdims=True)
+            coefficients = (values - middle) @ _TO_COEFFICIENTS.T
+            coefficients[..., -1:] += middle
+            coefficients[:, [0, -1], :-2] = 0
+            parts.append(coefficients)
+            planes.append(np.append(directions[j], width - low) / width)
+        starts = np.cumsum([0, *(part.shape[1] for part in parts)])
+        return cls(np.array(planes), starts, np.concatenate(parts, axis=1))
+
+    def __call__(self, X: Array, centre: Array, radius: Array) -> Array:
+        """The sum over directions at `(X − centre)/radius`, of shape (N, outputs)."""
+        result = np.zeros((len(self.coefficients), len(X)))
+
+        def fill(rows: slice) -> None:
+            standard = (np.ascontiguousarray(X[rows].T) - centre[:, None]) / radius[:, None]
+            places = np.dot(self.planes[:, :-1], standard)
+            for coefficients, out in zip(self.coefficients, result, strict=True):
+                _add_pieces(places, self.planes, self.starts, coefficients, out[rows])
+
+        thread_map(fill, blocks(len(X), len(self.planes) + X.shape[1], 1 << 17))
+        return result.T
+
+
+@kernel
+def _add_pieces(
+    places: Array, planes: Array, starts: Array, coefficients: Array, out: Array
+) -> None:
+    for j in range(len(places)):
+        own, shift = coefficients[starts[j] : starts[j + 1]], planes[j, -1]
+        last = len(own) - 1.0
+        for i in range(len(out)):
+            place = places[j, i] + shift
+            piece = np.uint32(min(place, last) if place > 0 else 0.0)
+            t, value = place - piece - 0.5, own[piece, 0]
+            for power in range(1, TERMS):
+                value = value * t + own[piece, power]
+            out[i] += value
