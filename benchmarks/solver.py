@@ -10,6 +10,7 @@ import warnings
 from functools import partial
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 import distspace as ds
 from benchmarks.solver_peers import LOG_SCORE, SQUARED
@@ -47,6 +48,10 @@ def capped(call, seconds):
     def child():
         os.setpgrp()  # so that R ends with it
         warnings.simplefilter("ignore")
+        # SciPy's BLAS and NumPy's each spin threads, and on few cores they slow each other down.
+        pools = ThreadpoolController()
+        own = [pool["filepath"] for pool in pools.info() if "scipy.libs" in pool["filepath"]]
+        pools.select(filepath=own).limit(limits=1)
         try:
             sender.send(timed(call))
         except Exception:

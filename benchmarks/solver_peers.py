@@ -31,20 +31,25 @@ def nnls(columns, y):
 
 
 def with_osqp(columns, y):
-    count = columns.shape[1]
+    """Polishing often finds the exact answer from a loose tolerance, so that is tried first."""
+    count, gram = columns.shape[1], residual_gram(columns, y)
     solver = osqp.OSQP()
     solver.setup(
-        sparse.csc_matrix(np.triu(residual_gram(columns, y))),
+        sparse.csc_matrix(np.triu(gram)),
         np.zeros(count),
         sparse.vstack([np.ones((1, count)), sparse.eye(count)], format="csc"),
         np.r_[1, np.zeros(count)],
         np.ones(count + 1),
-        eps_abs=1e-9,
-        eps_rel=1e-9,
         polishing=True,
         verbose=False,
     )
-    return solver.solve(raise_error=False).x
+    for tolerance in (1e-4, 1e-6, 1e-8, 1e-10):
+        solver.update_settings(eps_abs=tolerance, eps_rel=tolerance)
+        weights = np.maximum(solver.solve(raise_error=False).x, 0)
+        gradient = gram @ weights
+        if 2 * (1 - gradient.min() * weights.sum() / (gradient @ weights)) <= 1e-8:
+            break
+    return weights
 
 
 def with_piqp(columns, y):
@@ -67,7 +72,7 @@ def slsqp(columns, y):
     def objective(weights):
         weights = np.maximum(weights, 0)
         if y is None:
-            likelihood = np.maximum(columns @ weights, 1e-300)
+            likelihood = columns @ weights + 1e-15  # with no floor it fails at the first vertex
             loss, gradient = -np.log(likelihood).mean(), -(1 / likelihood) @ columns / len(columns)
         else:
             gradient = 2 * gram @ weights

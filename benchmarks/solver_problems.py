@@ -45,9 +45,24 @@ def predictions(rng, rows, count):
     return columns, signal + 0.5 * rng.normal(size=rows)
 
 
+def independent(rng, rows, count):
+    """Uncorrelated columns that all matter a little."""
+    columns = rng.normal(size=(rows, count))
+    return columns, columns.mean(axis=1) + 0.1 * rng.normal(size=rows)
+
+
+def three_means(rng, rows, count):
+    return _normal_likelihoods(rng, rng.choice([-2.0, 0.0, 3.0], rows), count)
+
+
 def location_mixture(rng, rows, count):
-    """Normal likelihoods on a grid of means. Half the true means are normal, half heavy-tailed."""
+    """Half the true means are normal, and half are heavy-tailed."""
     means = np.where(rng.random(rows) < 0.5, rng.normal(size=rows), rng.standard_t(5, rows))
+    return _normal_likelihoods(rng, means, count)
+
+
+def _normal_likelihoods(rng, means, count):
+    rows = len(means)
     x = means + rng.normal(size=rows)
     columns = x[:, None] - np.linspace(x.min(), x.max(), count)
     columns *= -0.5 * columns
@@ -69,6 +84,7 @@ PROBLEMS = dict(
         _problem(relu_plane, 20_000, 1024),
         _problem(predictions, 100_000, 500),
         _problem(predictions, 30_000, 3000),
+        _problem(three_means, 10_000, 100),
         _problem(location_mixture, 10_000, 100),
         _problem(location_mixture, 100_000, 300),
         _problem(location_mixture, 1_000_000, 100),
@@ -77,6 +93,7 @@ PROBLEMS = dict(
         _problem(predictions, 10_000, 50),
         _problem(relu_line, 2000, 256),
         _problem(hats, 20_000, 1024),
+        _problem(independent, 10_000, 500),
         _problem(predictive_densities, 5000, 20),
     ]
 )

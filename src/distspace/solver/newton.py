@@ -45,7 +45,10 @@ class Newton:
         self.hessian_is_good = False
         self.damping = 0.0
         self.idle_steps = 0
-        self.magnitude = float(self.likelihoods)  # of the terms that cancel inside the loss
+        self.ridge = 0.0  # raised when round-off in the Hessian spoils a step
+        self.breadth = 16 if self.likelihoods else 48  # the columns that a step may take in
+        # A loss of logits or log-rates has no unit, and terms of about one cancel inside it.
+        self.unitless = not rows.loss.of_residual and rows.loss.response(np.zeros((1, 2))).any()
 
     def start(self, init: Array | None) -> Point:
         """The first point: `init`, or the answer for a sample of the rows, or evenly spread."""
@@ -87,8 +90,6 @@ class Newton:
 
     def step(self, point: Point) -> Point | None:
         weights, gradient = point.weights, point.gradient
-        if not self.rows.loss.of_residual:
-            self.magnitude = max(self.magnitude, min(abs(point.loss), 1))
         wanted = self.choose(weights, gradient)
         needed = wanted & ((gradient < -point.allowed) | (weights > 0))
         needed[self.working] = False
@@ -101,18 +102,21 @@ class Newton:
         self.hessian_is_good = self.constant_hessian or following.gap < 0.02 * point.gap
         fall = point.loss - following.loss
         # Near zero loss the gap meets round-off while the loss still has digits to lose.
-        slow = fall <= max(0.02 * abs(point.loss), 1e-7 * following.gap, ROUND_OFF * self.magnitude)
-        if slow and self.within_round_off(following):
-            return replace(following, converged=True)
+        slow = fall <= max(0.02 * abs(point.loss), 1e-7 * following.gap, ROUND_OFF * self.unitless)
+        if self.within_round_off(following):
+            if slow:
+                return replace(following, converged=True)
+            self.breadth = 256  # the gradient is now too noisy to choose among the columns
         idle = fall <= ROUND_OFF * abs(point.loss) and following.gap > 0.9 * point.gap
         self.idle_steps = self.idle_steps + 1 if idle else 0
+        self.ridge = max(100 * self.ridge, 1e-12) if idle else self.ridge / 10
         return following if self.idle_steps < 5 else None
 
     def choose(self, weights: Array, gradient: Array) -> Array:
         """A mask of the columns in use and of those that promise most."""
         wanted = weights > 0
         used = np.count_nonzero(wanted)
-        extra = max(16 if self.likelihoods else 48, used // 2)
+        extra = max(self.breadth, used // 2)
         if self.count <= used + 2 * extra or self.penalty.entropy:
             return np.ones(self.count, bool)
         score = np.where(wanted, np.inf, gradient)
@@ -152,7 +156,10 @@ class Newton:
             sole = squares > 0.3 * np.maximum(1 - gradient, 1e-3)
             target[self.working] = held = np.where(sole, 0.1 * weights, 0)
             weights = weights - held
-        target[self.working] += self.penalty.target(self.hessian, gradient, weights, slack)
+        matrix = self.hessian
+        if self.ridge:
+            matrix = matrix + np.diag(self.ridge * matrix.diagonal())
+        target[self.working] += self.penalty.target(matrix, gradient, weights, slack)
         return target
 
     def line_search(self, point: Point, target: Array) -> Point:
@@ -172,12 +179,15 @@ class Newton:
             if rise <= 1e-4 * length * slope:
                 return trial
             if (
-                rise <= 1e-7 * abs(point.loss) + 1e-13 * self.magnitude
+                rise <= 1e-7 * abs(point.loss) + 1e-13 * self.unitless
                 and trial.gap < 0.5 * point.gap
             ):
                 return trial  # the loss is too flat to judge by
             if self.within_round_off(point):
                 break
+            if self.likelihoods and length == 1 and trial.gap > 100 * point.gap:
+                length = 0.9  # some row's likelihood collapsed; now none can fall below a tenth
+                continue
             # The minimum of the parabola through both losses and the first slope.
             length *= min(0.5, max(0.1, -slope * length / (2 * (rise - slope * length) or 1)))
         return point
@@ -190,9 +200,9 @@ class Newton:
         norms = np.zeros(self.count)
         norms[self.working] = np.sqrt(self.hessian.diagonal() + 2 * self.penalty.l2)
         typical = norms @ point.weights
-        scale = 1.0 if self.likelihoods else math.sqrt(abs(point.loss) + self.magnitude)
+        scale = 1.0 if self.likelihoods else math.sqrt(abs(point.loss))
         noise = ROUND_OFF * (norms + typical + scale) * (typical + scale)
-        floor = point.allowed + ROUND_OFF * self.penalty.entropy
+        floor = point.allowed + ROUND_OFF * self.penalty.entropy + 1e-11 * self.unitless
         return self.penalty.gap(point.gradient + noise, point.weights) <= floor
 
 

@@ -16,7 +16,7 @@ from distspace.support.arrays import Array
 from distspace.support.compiled import inlined, kernel
 
 MANY_WEIGHTS = 200
-RIDGE = 3e-15  # relative to the diagonal: columns may be dependent
+RIDGE = 2e-14  # relative to the diagonal: columns may be dependent
 
 
 def newton_target(hessian: Array, gradient: Array, weights: Array, slack: float) -> Array:
