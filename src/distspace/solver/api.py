@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,8 +22,9 @@ from distspace.solver.inputs import (
 )
 from distspace.solver.newton import Newton, Point
 from distspace.solver.penalty import Penalty
-from distspace.solver.rows import Rows, bad_entries, underflows
+from distspace.solver.rows import THREADED_ENTRIES, Rows, bad_entries, underflows
 from distspace.support.arrays import Array
+from distspace.support.threads import serial_blas
 
 MAX_STEPS = 500
 
@@ -160,15 +162,19 @@ def solve_quietly(
                 callback(value, gap, init)
             return Solution(init, value, gap, Status.CONVERGED, 1, names)
     method = Newton(rows, penalty, tol)
-    start = method.start(init)
-    if not math.isfinite(start.loss):
-        raise _why_not_finite(rows, names)
 
     def watch(_: int, __: float, point: Point) -> None:
         if callback is not None:
             callback(point.loss, point.gap, point.weights)
 
-    run = iterate(start, method.step, max_steps=max_steps, max_seconds=max_seconds, callback=watch)
+    # After one threaded call, BLAS's idle threads would spin on the cores that the passes need.
+    with serial_blas() if math.prod(rows.shape) > THREADED_ENTRIES else nullcontext():
+        start = method.start(init)
+        if not math.isfinite(start.loss):
+            raise _why_not_finite(rows, names)
+        run = iterate(
+            start, method.step, max_steps=max_steps, max_seconds=max_seconds, callback=watch
+        )
     if abs(run.state.loss) < 1e-290 and rows.loss.of_residual and rows.total(underflows).any():
         raise ValueError("the loss underflows float64; rescale the columns and y")
     return Solution(run.state.weights, run.state.loss, run.state.gap, run.status, run.steps, names)

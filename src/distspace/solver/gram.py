@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from distspace.solver.penalty import Penalty
-from distspace.solver.quadratic import newton_target
+from distspace.solver.quadratic import least_form
 from distspace.solver.rows import Rows, hessian
 from distspace.support.arrays import Array
 
@@ -23,20 +23,11 @@ def is_small_least_squares(rows: Rows, penalty: Penalty) -> bool:
 
 
 def from_gram(rows: Rows, penalty: Penalty) -> tuple[Array | None, float, float]:
-    """The weights, the loss `½ αᵀHα` and the gap, to which the round-off of `H` is added."""
+    """The weights, or None if the data are not finite; the loss `½ αᵀHα`; and the gap."""
     count = rows.shape[1]
     matrix = rows.total(hessian, None, np.arange(count), 0, 0.0, width=count)
     if penalty.l2:  # α − π = (I − π1ᵀ)α on the simplex
         away = np.eye(count) - penalty.prior
         matrix += 2 * penalty.l2 * (away @ away.T)
-    diagonal = matrix.diagonal().tolist()
-    if not math.isfinite(sum(diagonal)):
-        return None, 0.0, math.inf
-    best = diagonal.index(min(diagonal))
-    weights = np.zeros(count)
-    weights[best] = 1
-    weights = newton_target(matrix, matrix[best] - diagonal[best], weights, 0.0)
-    weights /= math.fsum(weights.tolist())
-    gradient = matrix.dot(weights)
-    twice = float(gradient.dot(weights))
-    return weights, twice / 2, max(twice - min(gradient.tolist()), 0) + 1e-14 * max(diagonal)
+    weights, value, gap = least_form(matrix)
+    return weights if math.isfinite(gap) else None, value, gap

@@ -34,6 +34,13 @@ def newton_target(hessian: Array, gradient: Array, weights: Array, slack: float)
     return np.maximum(weights + step, 0)
 
 
+def least_form(hessian: Array) -> tuple[Array, float, float]:
+    """The minimiser of `½ αᵀHα`, that value, and its gap with the round-off of `H` added."""
+    size = len(hessian)
+    weights, space = np.zeros(size), np.zeros((2 * size + 8, size))
+    return weights, *_least_form(hessian, weights, space, np.empty(size, np.intp))
+
+
 def _drop_in_bulk(matrix: Array, gradient: Array, weights: Array) -> tuple[Array, Array]:
     """A feasible step and its factor, found by dropping all the negative weights at once."""
     free = np.flatnonzero(weights)
@@ -203,3 +210,30 @@ def _active_set(
             size += 1
         if size == factored:
             return
+
+
+@kernel
+def _least_form(hessian: Array, weights: Array, space: Array, free: Array) -> tuple[float, float]:
+    size, best, trace = len(weights), 0, 0.0
+    gradient, step, scratch = space[0], space[1], space[2:8]
+    matrix, factor = space[8 : 8 + size], space[8 + size :]
+    for j in range(size):
+        trace += hessian[j, j]
+        best = j if hessian[j, j] < hessian[best, best] else best
+    if not trace < math.inf:
+        return math.inf, math.inf
+    for j in range(size):
+        gradient[j] = hessian[best, j] - hessian[best, best]
+    weights[best] = 1
+    _shift(hessian, gradient, weights, matrix)
+    _active_set(matrix, gradient, weights, 0.0, step, factor, size * 0, free, scratch)
+    total, twice, least = 0.0, 0.0, math.inf
+    for j in range(size):
+        weights[j] = max(weights[j] + step[j], 0.0)
+        total += weights[j]
+    for j in range(size):
+        weights[j] /= total
+    for j in range(size):
+        slope = _dot(hessian[j], weights, size)
+        twice, least = twice + slope * weights[j], min(least, slope)
+    return twice / 2, max(twice - least, 0.0) + 1e-14 * trace

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.sparse import issparse
 
 from distspace.losses import Loss
 from distspace.solver.tiles import Tile, dense, tile_of
-from distspace.support.arrays import Array, blocks, per_row
+from distspace.support.arrays import Array, per_row
 from distspace.support.threads import thread_map
 
 TILE_ENTRIES = 1 << 19  # read twice in a row, so it should stay in the cache
@@ -58,26 +59,23 @@ class Shard:
         length = min(TILE_ENTRIES * count // entries, TILE_ROWS)
         if width:  # the block should fit the cache, yet outweigh adding up the width² results
             outputs = math.prod(self.columns.shape[2:])
-            length = max(min(2 * length, BLOCK_ENTRIES // (width * outputs)), 4 * width // outputs)
-        if entries > THREADED_ENTRIES:
-            length = min(length, (count + 1) // 2)
-        tiles = list(blocks(count, 1, length))
+            length = max(min(2 * length, BLOCK_ENTRIES // (width * outputs)), 2 * width // outputs)
 
-        def add(span: list[slice]) -> Array:
-            with np.errstate(all="ignore"):  # the solver checks the total
-                result = term(self, span[0], *arguments)
-                for rows in span[1:]:
-                    result += term(self, rows, *arguments)
-            return result
-
-        if len(tiles) == 1 or entries <= THREADED_ENTRIES:
-            return add(tiles)
+        add = partial(self._sum, term, arguments, max(length, 1))
+        if entries <= THREADED_ENTRIES:
+            return add(slice(0, count))
         # The spans depend on the shape alone, so the sum is the same on any number of threads.
-        spans = min(len(tiles), MAX_SPANS, max(2, entries // (32 * width**2 + 1)))
-        cuts = [len(tiles) * span // spans for span in range(spans + 1)]
-        return np.asarray(
-            sum(thread_map(add, map(tiles.__getitem__, map(slice, cuts, cuts[1:])), self.n_jobs))
-        )
+        pairs = min(MAX_SPANS, entries // max(TILE_ENTRIES, 32 * width**2)) // 2
+        spans = _split(slice(0, count), min(count, max(2, 2 * pairs)))
+        return np.asarray(sum(thread_map(add, spans, self.n_jobs)))
+
+    @np.errstate(all="ignore")  # the solver checks the total
+    def _sum(self, term: Callable[..., Array], arguments: Any, length: int, span: slice) -> Array:
+        tiles = _split(span, math.ceil((span.stop - span.start) / length))
+        result = term(self, tiles[0], *arguments)
+        for rows in tiles[1:]:
+            result += term(self, rows, *arguments)
+        return result
 
     def on_sample(self, function: Callable[["Shard"], Array]) -> Array | None:
         count, entries = len(self.share), entries_of(self.columns)
@@ -148,11 +146,17 @@ class Damped(Loss):
         return np.asarray(self.loss.curvature(y, prediction) + self.share * secant)
 
 
+def _split(rows: slice, parts: int) -> list[slice]:
+    if parts == 1:
+        return [rows]
+    cuts = [rows.start + (rows.stop - rows.start) * part // parts for part in range(parts + 1)]
+    return list(map(slice, cuts, cuts[1:]))
+
+
 def entries_of(columns: Any) -> int:
     """The numbers that one pass reads: at least one a row."""
-    return int(
-        max(columns.nnz, columns.shape[0]) if issparse(columns) else math.prod(columns.shape)
-    )
+    stored = columns.nnz if hasattr(columns, "nnz") else math.prod(columns.shape)
+    return int(max(stored, columns.shape[0]))
 
 
 def gradient_and_loss(shard: Shard, rows: slice, weights: Array) -> Array:
