@@ -156,11 +156,12 @@ def solve_quietly(
 
     penalty = Penalty(float(l2), float(entropy), prior)
     if max_steps > 0 and is_small_least_squares(rows, penalty):
-        init, value, gap = from_gram(rows, penalty)
-        if init is not None and gap < tol * value:
+        weights, value, gap = from_gram(rows, penalty)
+        if weights is not None and gap < tol * value:
             if callback is not None:
-                callback(value, gap, init)
-            return Solution(init, value, gap, Status.CONVERGED, 1, names)
+                callback(value, gap, weights)
+            return Solution(weights, value, gap, Status.CONVERGED, 1, names)
+        init = weights if init is None else init
     method = Newton(rows, penalty, tol)
 
     def watch(_: int, __: float, point: Point) -> None:
