@@ -85,6 +85,7 @@ PROBLEMS = dict(
         _problem(predictions, 100_000, 500),
         _problem(predictions, 30_000, 3000),
         _problem(three_means, 10_000, 100),
+        _problem(three_means, 1_000_000, 100),
         _problem(location_mixture, 10_000, 100),
         _problem(location_mixture, 100_000, 300),
         _problem(location_mixture, 1_000_000, 100),

@@ -38,7 +38,7 @@ class Solution:
         loss: The objective at `weights`, penalties included.
         gap: A bound on how far `loss` is above the optimum over these columns.
         status: Why the solver stopped.
-        steps: The Newton steps taken on all the rows.
+        steps: The Newton steps taken after the start, which on many rows comes from a sample.
         names: The columns' names, if they came as a data frame.
     """
 

@@ -178,10 +178,8 @@ class Newton:
                     self.damping /= 2
             if rise <= 1e-4 * length * slope:
                 return trial
-            if (
-                rise <= 1e-7 * abs(point.loss) + 1e-13 * self.unitless
-                and trial.gap < 0.5 * point.gap
-            ):
+            flat = rise <= 1e-7 * abs(point.loss) + 1e-13 * self.unitless
+            if flat and trial.gap < 0.5 * point.gap:
                 return trial  # the loss is too flat to judge by
             if self.within_round_off(point):
                 break

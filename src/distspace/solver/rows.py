@@ -58,8 +58,8 @@ class Shard:
         count, entries = len(self.share), entries_of(self.columns)
         length = min(TILE_ENTRIES * count // entries, TILE_ROWS)
         if width:  # the block should fit the cache, yet outweigh adding up the width² results
-            outputs = math.prod(self.columns.shape[2:])
-            length = max(min(2 * length, BLOCK_ENTRIES // (width * outputs)), 2 * width // outputs)
+            each = width * entries / (count * self.columns.shape[1])
+            length = int(max(min(2 * length, BLOCK_ENTRIES / each), 2 * width**2 / each))
 
         add = partial(self._sum, term, arguments, max(length, 1))
         if entries <= THREADED_ENTRIES:
