@@ -1,0 +1,1 @@
+"""Worked examples. Run one from the root as `python -m examples.NAME`."""
