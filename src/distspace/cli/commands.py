@@ -174,7 +174,7 @@ def predict(
 
     Example: distspace predict houses.dsm new.csv --keep id -o prices.csv
     """
-    output = None if str(output) == "-" else output
+    output = None if str(output) in ("-", "/dev/stdout") else output
     if output is not None:
         check_output(output, [table, model])
     from distspace.cli.predicting import predict_file

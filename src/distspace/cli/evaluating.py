@@ -41,8 +41,8 @@ def _regression_scores(model: TableModel, batches: Iterable[Batch]) -> list[tupl
     parts = []
     for features, target, _ in batches:
         assert target is not None
-        y, prediction = target.to_numpy(), model.estimator.predict(features)
-        bounds = model.estimator.predict_interval(features, COVERAGE)
+        y = target.to_numpy()
+        prediction, bounds = model.estimator.predict_with_interval(features, COVERAGE)
         if prediction.size != len(y):
             raise ValueError("the model has several outputs; score it in Python")
         if not np.isfinite(y).all():

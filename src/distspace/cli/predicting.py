@@ -81,8 +81,7 @@ def _answers(model: TableModel, batch: Batch, coverage: float) -> pl.DataFrame:
             (f"probability_{label}" for label in model.labels), probabilities.T, strict=True
         )
     else:
-        prediction = estimator.predict(batch.features)
-        bounds = estimator.predict_interval(batch.features, coverage)
+        prediction, bounds = estimator.predict_with_interval(batch.features, coverage)
         values = np.concatenate([prediction[..., None], bounds], axis=-1)
         for number, output in enumerate(values.reshape(len(values), -1, 3).transpose(1, 2, 0)):
             suffix = f"_{number + 1}" if number else ""

@@ -9,15 +9,16 @@ import threading
 from collections.abc import Sequence
 from typing import NoReturn
 
-import typer
-
-from distspace.cli.commands import app
 from distspace.cli.terminal import note
 from distspace.files.atomic import remove_unfinished
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command, and return its exit status."""
+    import typer  # here, so that `main` is ready for a signal from its first moments
+
+    from distspace.cli.commands import app
+
     try:
         status = app(list(arguments) or ["--help"], prog_name="distspace", standalone_mode=False)
     except typer.TyperException as error:

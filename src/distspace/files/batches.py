@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from distspace.files.columns import Conventions, kind_of, text_values, with_targets, without_missing
+from distspace.files.columns import Conventions, UsableRows, kind_of, text_values, without_missing
 from distspace.files.meaning import Quantities, as_dates, as_numbers
-from distspace.files.names import counted, locate
+from distspace.files.names import locate
 from distspace.files.schema import Column, Schema
 from distspace.files.sources import Source, open_cells
 
@@ -37,23 +37,13 @@ def read_batches(
     columns = [*schema.features, *([target] if target else [])]
     names = [column.name for column in columns]
     missing = (*schema.missing, *source.missing)
-    rows_seen = unlabelled = 0
     with open_cells(source, names) as cells:
         header = [name or f"column {place + 1}" for place, name in enumerate(cells.names)]
         places, kept = locate(names, header), locate(keep, header)
-        same_dialect = cells.separator == schema.separator
-        binding = [column for column in columns if same_dialect or column.kind == "date"]
-        conventions = Conventions(source, cells, binding)
-        as_text = [
-            place
-            for place, column in zip(places, columns, strict=True)
-            if column.kind == "category" or conventions.contradicts_cells(column)
-        ]
-        for frame in cells.batches({*as_text, *kept}):
-            rows_seen += len(frame)
-            if target:
-                count, frame = len(frame), with_targets(frame, places[-1], missing)
-                unlabelled += count - len(frame)
+        conventions = Conventions(source, cells, schema)
+        as_text = [place for place, c in zip(places, columns, strict=True) if c.kind == "category"]
+        usable = UsableRows(missing, places[-1] if target else None, keep_totals=not target)
+        for frame in map(usable.among, cells.batches({*as_text, *kept})):
             if frame.is_empty():
                 continue
             rows, *contents = frame.get_columns()
@@ -65,15 +55,7 @@ def read_batches(
             )
             answers = table.drop_in_place(target.name) if target else None
             yield Batch(table, answers, [contents[place].alias(header[place]) for place in kept])
-    if rows_seen == unlabelled:
-        raise ValueError(
-            f"column {names[-1]!r} has no value in any row"
-            if rows_seen
-            else "the table has a header, but no rows"
-        )
-    notes += cells.skipped()
-    if unlabelled:
-        notes.append(f"left out {counted(unlabelled, 'row')} with no target")
+    notes += cells.skipped() + usable.notes()
 
 
 def _follow(

@@ -68,23 +68,20 @@ class Cells(ABC):
             self._notes.append(f"skipped {counted(above, 'line')} above the header")
         return header + 1
 
-    def _numbered(self, frame: pl.DataFrame, rows_before: int, last: bool = True) -> pl.DataFrame:
-        """`frame` with its row numbers, and without its empty rows."""
-        cells, frame = frame, frame.with_row_index(ROW, rows_before + 1)
+    def _numbered(
+        self, frame: pl.DataFrame, cells: pl.DataFrame, rows_before: int, last: bool = True
+    ) -> pl.DataFrame:
+        """`frame` with row numbers, less the rows that were empty as `cells`, before any cast."""
+        frame = frame.with_row_index(ROW, rows_before + 1)
         if cells.width == 1:  # here an empty row is a missing value, unless no value follows
             filled = cells.to_series().is_not_null().arg_true()
             return frame.head(filled[-1] + 1 if len(filled) else 0) if last else frame
         columns = map(cells.to_series, range(cells.width))
         if any(column.dtype != pl.String and not column.has_nulls() for column in columns):
             return frame
-        kept = frame.filter(
-            pl.any_horizontal(
-                pl.col(column.name).str.contains(r"\S").fill_null(False)
-                if column.dtype == pl.String
-                else pl.col(column.name).is_not_null()
-                for column in cells
-            )
-        )
+        text = pl.col(pl.String).str.contains(r"\S").fill_null(False)
+        filled = cells.select(pl.any_horizontal(text, pl.exclude(pl.String).is_not_null()))
+        kept = frame.filter(filled.to_series())
         self._empty_rows += len(frame) - len(kept)
         return kept
 

@@ -1,51 +1,59 @@
 """What reading for a fit and reading by a schema both do to columns of cells."""
 
 import math
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection
 from dataclasses import replace
 
 import polars as pl
 
 from distspace.files.cells import ROW, Cells
 from distspace.files.meaning import Quantities
-from distspace.files.schema import Column, Kind
+from distspace.files.names import counted
+from distspace.files.schema import Column, Kind, Schema
 from distspace.files.sources import Source
 from distspace.files.values import Values
 
+_TOTAL = re.compile(r"(grand total|totals?|sum|summe|gesamt):?")
+
 
 class Conventions:
-    """The decimal marks and date orders of one table, as far as they are known."""
+    """The decimal marks and date orders of one table, as far as they are known.
 
-    def __init__(self, source: Source, cells: Cells, stored: Sequence[Column] = ()) -> None:
+    An option comes first, then what a column's earlier rows used, then the training table's. The
+    training table's decimal marks lapse once this table shows that it is written another way.
+    """
+
+    def __init__(self, source: Source, cells: Cells, trained: Schema | None = None) -> None:
         self._cells = cells
         self._given = {"number": source.decimal, "date": source.dates}
-        self._bound = {column.name: column.convention for column in stored}
-        self._proved: set[str] = set()
+        stored = [*trained.features, *filter(None, [trained.target])] if trained else []
+        alike = trained is not None and trained.separator == cells.separator
+        self._marks = {c.name: c.convention for c in stored if c.kind == "number" and alike}
+        self._used = {c.name: c.convention for c in stored if c.kind == "date"}
+        self._proved: set[str | None] = set()
 
-    def bound(self, name: str, kind: Kind) -> str | None:
-        """The convention that this column must follow."""
-        return self._given.get(kind) or self._bound.get(name)
-
-    def contradicts_cells(self, column: Column) -> bool:
-        """Whether the column is bound to another decimal mark than the table seems to have."""
-        marks = {self.bound(column.name, column.kind), self._cells.decimal}
-        return marks == {".", ","}
+    def _bound(self, name: str, kind: Kind) -> str | None:
+        return self._given.get(kind) or self._used.get(name) or self._marks.get(name)
 
     def settle(self, columns: dict[str, pl.Series | Quantities], advice: str = "") -> pl.DataFrame:
-        """The values of every column. A convention, once used, binds the column's later rows."""
+        """The values of every column."""
         for name, column in columns.items():
             if isinstance(column, Quantities):
-                self._proved.add(column.proved or "")
-            elif column.dtype.is_float() and self._cells.decimal:
-                self._proved.add(self._cells.decimal)
-                self._bound[name] = self._cells.decimal
+                proof = column.proved
+            else:
+                proof = self._cells.decimal if column.dtype == pl.Float64 else None
+                self._used[name] = proof or self._used.get(name)
+            self._proved.add(proof)
+            if proof and self._marks.get(name) not in (None, proof):
+                self._marks = {}
         settled = []
         for name, column in columns.items():
             if isinstance(column, Quantities):
                 used, column = column.settle(
-                    self.bound(name, column.kind), self._proved, self._cells.separator, advice
+                    self._bound(name, column.kind), self._proved, self._cells.separator, advice
                 )
-                self._bound[name] = used or self._bound.get(name)
+                self._used[name] = used or self._used.get(name)
             if column.dtype.is_numeric() or column.dtype == pl.Boolean:
                 column = column.cast(pl.Float64)
             elif column.dtype == pl.Date:
@@ -57,7 +65,7 @@ class Conventions:
         """`column` with its convention. Whole numbers take the table's decimal mark."""
         marks = self._proved & {".", ","}
         shared = marks.pop() if column.kind == "number" and len(marks) == 1 else None
-        bound = None if column.kind == "category" else self.bound(column.name, column.kind)
+        bound = None if column.kind == "category" else self._bound(column.name, column.kind)
         return replace(column, convention=bound or shared)
 
 
@@ -87,12 +95,45 @@ def without_missing(cells: pl.Series, missing: Collection[str]) -> pl.Series:
     return cells.fill_nan(None) if cells.dtype.is_float() and math.isnan(cells.sum()) else cells
 
 
-def with_targets(frame: pl.DataFrame, place: int, missing: Collection[str]) -> pl.DataFrame:
-    """The rows that have a target."""
-    cells = frame[str(place)]
-    if kind_of(cells.dtype) in ("number", "date"):
-        cells = without_missing(cells, missing)
-    else:
-        values = text_values("target", cells, frame[ROW], missing)
-        cells = values.spread(values.text)
-    return frame.filter(cells.is_not_null()) if cells.has_nulls() else frame
+class UsableRows:
+    """Picks the rows that a fit or a score can use, and counts the others."""
+
+    def __init__(
+        self, missing: Collection[str], target: int | None, keep_totals: bool = False
+    ) -> None:
+        self._missing, self._target, self._keep_totals = missing, target, keep_totals
+        self._kept = self._unlabelled = 0
+        self._notes: list[str] = []
+
+    def among(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """`frame`, less a last row of totals and the rows with no target."""
+        if len(frame) and not self._keep_totals and _ends_with_totals(frame):
+            self._notes.append(f"left out row {frame[ROW][-1]}, which holds totals")
+            frame = frame.head(-1)
+        if self._target is not None:
+            cells = frame[str(self._target)]
+            if kind_of(cells.dtype) in ("number", "date"):
+                cells = without_missing(cells, self._missing)
+            else:
+                values = text_values("target", cells, frame[ROW], self._missing)
+                cells = values.spread(values.text)
+            self._unlabelled += cells.null_count()
+            frame = frame.filter(cells.is_not_null()) if cells.has_nulls() else frame
+        self._kept += len(frame)
+        return frame
+
+    def notes(self) -> list[str]:
+        """What was left out, once the table has ended; an error if that was everything."""
+        if not self._kept and self._unlabelled:
+            raise ValueError("the target has no value in any row")
+        if not self._kept:
+            raise ValueError("the table has a header, but no rows")
+        unlabelled = f"left out {counted(self._unlabelled, 'row')} with no target"
+        return self._notes + ([unlabelled] if self._unlabelled else [])
+
+
+def _ends_with_totals(frame: pl.DataFrame) -> bool:
+    last = frame.row(-1)
+    place = next((place for place in range(1, len(last)) if last[place] not in (None, "")), 0)
+    named = isinstance(last[place], str) and _TOTAL.fullmatch(last[place].strip().lower())
+    return bool(named) and (frame.to_series(place).cast(pl.String) == last[place]).sum() == 1

@@ -54,6 +54,8 @@ class Delimited(Cells):
         self, blocks: Iterator[bytes], wanted: Collection[str], separator: str | None
     ) -> None:
         head = next(blocks, b"")
+        if b"\0" in head[:2]:
+            raise ValueError("the table is not text, or needs --encoding utf-16-le or utf-16-be")
         super().__init__(separator or _separator(head))
         # Polars takes a quote that follows a space for text.
         self._spaced = f'{self.separator} "'.encode() in head
@@ -99,8 +101,8 @@ class Delimited(Cells):
     ) -> Iterator[pl.DataFrame]:
         """Each block, with the plain numbers of the first as numbers while they stay plain."""
         before, mark = self._rows_above, str(self.decimal)
-        frame = self._parse_text(self._head, before)
-        frame = cast_plain(frame, plain_types(frame, as_text, mark), mark)
+        cells = self._parse_text(self._head, before)
+        frame = cast_plain(cells, plain_types(cells, as_text, mark), mark)
         schema = frame.schema
 
         def parse_typed(block: bytes) -> pl.DataFrame | None:
@@ -109,14 +111,16 @@ class Delimited(Cells):
             return None if unsafe else self._parse_regular(block, schema, missing)
 
         for block, typed in _in_advance(parse_typed, self._blocks):
-            yield self._numbered(frame, before, last=False)
+            yield self._numbered(frame, cells, before, last=False)
             before += len(frame)
             if typed is None or typed.dtypes != frame.dtypes:
                 types = {name: type(dtype) for name, dtype in schema.items() if dtype != pl.String}
-                typed = cast_plain(self._parse_text(block, before), types, mark)
-                schema = typed.schema
-            frame = typed
-        yield self._numbered(frame, before)
+                cells = self._parse_text(block, before)
+                frame = cast_plain(cells, types, mark)
+                schema = frame.schema
+            else:
+                frame = cells = typed
+        yield self._numbered(frame, cells, before)
 
     def _parse_text(self, block: bytes, before: int) -> pl.DataFrame:
         frame = self._parse_regular(block, self._text, None)

@@ -44,7 +44,11 @@ class Quantities:
         return unread.to_series() & self.values.quantities.is_not_null()
 
     def settle(
-        self, bound: str | None, proved_elsewhere: Collection[str], separator: str, advice: str = ""
+        self,
+        bound: str | None,
+        proofs: Collection[str | None],
+        separator: str,
+        advice: str = "",
     ) -> tuple[str | None, pl.Series]:
         """The convention, if the values depend on one, and each row's value.
 
@@ -68,7 +72,7 @@ class Quantities:
         differing = next((first != other for other in others if not first.equals(other)), None)
         if others and differing is None:
             return None, self.values.spread(first)
-        shared = [convention for convention in self.complete if convention in proved_elsewhere]
+        shared = [convention for convention in self.complete if convention in proofs]
         chosen = bound or self.proved or (shared[0] if len(shared) == 1 else None)
         chosen = chosen or (None if shared else self._customary(separator))
         if chosen is None:

@@ -73,6 +73,8 @@ def read_model(path: Path, model: Any = None, loss: Loss | None = None) -> tuple
     supplied = {"model": _as_list(model), "loss": _as_list(loss)}
     try:
         content = {key: unpack(value, arrays, supplied) for key, value in packed.items()}
+        if type(content["schema"]) not in (type(None), STORED_CLASSES.get("reader/schema")):
+            raise ValueError("its schema is not one")
         return _restored(content), content["schema"]
     except MissingCodeError as error:
         raise ValueError(f"{path} {error}") from None
@@ -100,6 +102,10 @@ def _restored(content: dict[str, Any]) -> Any:
     if content["estimator"] not in TABLE_ESTIMATORS:
         raise ValueError(f"it holds an unknown estimator, {content['estimator']!r}")
     estimator = getattr(distspace, content["estimator"])(**content["parameters"])
+    if type(fitted) is not STORED_CLASSES.get("table/fitted"):
+        raise ValueError("its estimator holds no fitted table")
+    if bool(fitted.labels) != hasattr(type(estimator), "predict_proba"):
+        raise ValueError("its estimator was fitted for another task")
     estimator.fitted_ = fitted
     return estimator
 

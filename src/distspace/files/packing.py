@@ -64,7 +64,7 @@ class Packer:
                 return value
             case np.ndarray() if value.dtype.kind in "biuf":
                 name = str(self._number("array", value))
-                self.arrays[name] = np.asarray(value, order="C")
+                self.arrays[name] = np.asarray(value, value.dtype.newbyteorder("<"), order="C")
                 return {"array": name}
             case list():
                 return [self.pack(item) for item in value]

@@ -7,18 +7,16 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
-from distspace.files.cells import ROW
-from distspace.files.columns import Conventions, kind_of, text_values, with_targets, without_missing
+from distspace.files.columns import Conventions, UsableRows, kind_of, text_values, without_missing
 from distspace.files.dates import read_iso_dates
 from distspace.files.meaning import Quantities, as_numbers, infer
-from distspace.files.names import counted, listed, locate
+from distspace.files.names import listed, locate
 from distspace.files.schema import Column, Kind, Schema
 from distspace.files.sources import Source, open_cells
 from distspace.support.threads import thread_map
 
 _UNNAMED = re.compile(r"|unnamed: ?\d+(\.\d+)*|\.\.\.\d+")
 _INDEX_NAME = re.compile(r"index|level_0|row\.?names")
-_TOTAL = re.compile(r"(grand total|totals?|sum|summe|gesamt):?")
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,9 @@ def read_table(
         if max_columns is not None and width > max_columns:
             raise ValueError(f"the table has {width:,} columns; the limit is {max_columns:,}")
         frame = cells.whole([place for place, kind in forced.items() if kind == "category"])
-    frame, notes = _training_rows(frame, target_place, source.missing)
+    usable = UsableRows(source.missing, target_place)
+    frame = usable.among(frame)
+    notes = usable.notes()
     if target_place is not None and _holds_booleans(frame[str(target_place)]):
         forced.setdefault(target_place, "category")
     rows, *contents = frame.get_columns()
@@ -107,31 +107,6 @@ def read_table(
         raise ValueError("the table has no column to learn from")
     schema = Schema(tuple(columns.values()), answer_column, cells.separator, source.missing)
     return Table(table, answers, schema, rows, cells.skipped() + notes)
-
-
-def _training_rows(
-    frame: pl.DataFrame, target: int | None, missing: Collection[str]
-) -> tuple[pl.DataFrame, list[str]]:
-    """The rows to learn from, and notes on the others."""
-    notes = []
-    if frame.is_empty():
-        raise ValueError("the table has a header, but no rows")
-    if _ends_with_totals(frame):
-        notes.append(f"left out row {frame[ROW][-1]}, which holds totals")
-        frame = frame.head(-1)
-    labelled = frame if target is None else with_targets(frame, target, missing)
-    if labelled.is_empty():
-        raise ValueError("the target has no value in any row")
-    if len(labelled) < len(frame):
-        notes.append(f"left out {counted(len(frame) - len(labelled), 'row')} with no target")
-    return labelled, notes
-
-
-def _ends_with_totals(frame: pl.DataFrame) -> bool:
-    last = frame.row(-1)
-    place = next((place for place in range(1, len(last)) if last[place] not in (None, "")), 0)
-    named = isinstance(last[place], str) and _TOTAL.fullmatch(last[place].strip().lower())
-    return bool(named) and (frame.to_series(place).cast(pl.String) == last[place]).sum() == 1
 
 
 def _holds_booleans(cells: pl.Series) -> bool:

@@ -35,7 +35,7 @@ class Schema:
     """The columns that a model was trained on.
 
     Attributes:
-        separator: The table's. Decimal marks bind only tables that have the same one.
+        separator: The table's. Its decimal marks are assumed only for tables with the same one.
         missing: Further words for a missing value, from the user.
     """
 

@@ -105,36 +105,38 @@ class Workbook(Cells):
 
     def __init__(self, data: bytes, wanted: Collection[str], sheet: str | None) -> None:
         super().__init__()
-        book = fastexcel.read_excel(data)
-        sheets = book.sheet_names
+        self._book = fastexcel.read_excel(data)
+        sheets = self._book.sheet_names
         if sheet is not None and sheet not in sheets:
             raise ValueError(f"the workbook has no sheet {sheet!r}; it has {listed(sheets)}")
+        best = (-1, False)
+        for name in sheets if sheet is None else [sheet]:
+            text = self._load(name, "string")
+            records = text.head(HEADER_SEARCH_ROWS).fill_null("").rows()
+            merit = max(names_found(records, wanted), default=0), bool(records)
+            if merit > best:
+                best, self._sheet, self._text, top = merit, name, text, records
+            if best >= (len(wanted), True):
+                break
+        if sheet is None and len(sheets) > 1:
+            self._notes.append(f"read sheet {self._sheet!r}; --sheet picks one of {listed(sheets)}")
+        self._above = self._take_header(top, wanted)
 
-        def cells(name: str, dtype: Any, rows: int | None = None) -> pl.DataFrame:
-            found = book.load_sheet(name, header_row=None, skip_rows=0, n_rows=rows, dtypes=dtype)
-            frame = found.to_polars()
-            return frame.rename({name: str(place) for place, name in enumerate(frame.columns)})
+    def _load(self, sheet: str, dtype: Any) -> pl.DataFrame:
+        frame = self._book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
+        return frame.rename({name: str(place) for place, name in enumerate(frame.columns)})
 
-        def top(name: str) -> list[tuple[str, ...]]:
-            return cells(name, "string", HEADER_SEARCH_ROWS).fill_null("").rows()
-
-        tops = {name: top(name) for name in (sheets if sheet is None else [sheet])}
-        sheet = max(
-            tops,
-            key=lambda name: (max(names_found(tops[name], wanted), default=0), any(tops[name])),
-        )
-        if len(tops) > 1:
-            self._notes.append(f"read sheet {sheet!r}; --sheet chooses among {listed(sheets)}")
-        self._above = self._take_header(tops[sheet], wanted)
-        text, numbers = (cells(sheet, dtype)[self._above :] for dtype in ("string", "float"))
+    def batches(self, as_text: Collection[int]) -> Iterator[pl.DataFrame]:
         # As text, a cell's number is rounded to nine decimals.
-        self._text = pl.DataFrame(
+        text = pl.DataFrame(
             exact.cast(pl.String).zip_with(
                 (shown.cast(pl.Float64, strict=False) != exact).fill_null(False), shown
             )
-            for shown, exact in zip(text, numbers, strict=True)
-        )
-
-    def batches(self, as_text: Collection[int]) -> Iterator[pl.DataFrame]:
-        types = plain_types(self._text, as_text, ".", certain=True)
-        yield self._numbered(cast_plain(self._text, types, "."), self._above)
+            for shown, exact in zip(self._text, self._load(self._sheet, "float"), strict=True)
+        )[self._above :]
+        types = plain_types(text, as_text, ".")
+        # "1.234" is in doubt only if it was typed as text. A cell of text has no truth value.
+        if doubtful := plain_types(text, as_text, ".", certain=True).keys() - types.keys():
+            truths = self._load(self._sheet, "boolean")[self._above :]
+            types |= {place: pl.Float64 for place in doubtful if truths[place].count()}
+        yield self._numbered(cast_plain(text, types, "."), text, self._above)

@@ -11,8 +11,9 @@ FIRST_BLOCK_BYTES = 1 << 20
 BLOCK_BYTES = 1 << 22
 MAX_LINE_BYTES = 1 << 24
 
-# Left to choose among every code page, the library mistakes a few accents for another script.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "cp1252"]
+# The library is asked which of these can decode the bytes, and given one character to judge as
+# prose. Tables are not prose: with more, it takes a few accents for another code page.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252"]
 
 
 def utf8_blocks(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
@@ -21,7 +22,7 @@ def utf8_blocks(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
     for number, block in enumerate(_whole_characters(stream)):
         if encoding is None or (encoding == "ascii" and not block.isascii()):
             match = charset_normalizer.from_bytes(
-                block, cp_isolation=_ENCODINGS, threshold=10.0, preemptive_behaviour=False
+                block, cp_isolation=_ENCODINGS, steps=1, chunk_size=1, preemptive_behaviour=False
             ).best()
             if match is None:
                 raise ValueError(

@@ -77,6 +77,9 @@ def _write_parquet(batches: Iterable[pl.DataFrame], file: Any) -> None:
         except Exception as error:  # Polars would wrap it in an error of its own
             failures.append(error)
 
-    register_io_source(source, schema=first.schema).sink_parquet(file)
+    try:
+        register_io_source(source, schema=first.schema).sink_parquet(file)
+    except pl.exceptions.PolarsError as error:
+        raise OSError(f"cannot write the Parquet file: {error}") from error
     if failures:
         raise failures[0]

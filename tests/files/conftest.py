@@ -1,0 +1,50 @@
+import polars as pl
+import pytest
+
+from distspace.files import text
+from distspace.files.batches import read_batches
+from distspace.files.reader import read_table
+from distspace.files.sources import Source
+
+
+@pytest.fixture
+def source(tmp_path):
+    """Writes a table to a file."""
+
+    def write(data, **options):
+        path = tmp_path / "table [1].dat"
+        path.write_bytes(data.encode() if isinstance(data, str) else data)
+        return Source(path, **options)
+
+    return write
+
+
+@pytest.fixture
+def column(source):
+    """Reads cells as the column `x` of a table: its description, and its values."""
+
+    def read(cells, separator=";", **options):
+        lines = (f'"{cell}"{separator}{row % 2}\n' for row, cell in enumerate(cells))
+        table = read_table(source(f"x{separator}y\n" + "".join(lines), **options), "y")
+        return table.schema.features[0], table.features["x"].to_list()
+
+    return read
+
+
+@pytest.fixture
+def follow(source):
+    """Reads a table by the schema of another."""
+
+    def read(data, trained, **options):
+        texts = trained.features.select(pl.col(pl.String))
+        levels = {cells.name: cells.drop_nulls().unique().to_list() for cells in texts}
+        batches = read_batches(source(data, **options), trained.schema, levels, [])
+        return pl.concat(batch.features for batch in batches)
+
+    return read
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(text, "FIRST_BLOCK_BYTES", 400)
+    monkeypatch.setattr(text, "BLOCK_BYTES", 600)

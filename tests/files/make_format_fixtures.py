@@ -1,0 +1,50 @@
+"""Write the model files that pin the current format: python tests/files/make_format_fixtures.py
+
+Run this once for each new format. The files of a released format are never written again.
+"""
+
+import contextlib
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import distspace as ds
+from distspace.cli import run
+from distspace.files.model_file import FORMAT_VERSION
+
+
+def table(rows=90):
+    rng = np.random.default_rng(0)
+    x, z, day = rng.normal(size=rows), rng.normal(size=rows), rng.integers(18_000, 19_000, rows)
+    colour = rng.choice(["red", "green", "blue"], rows)
+    y = np.sin(2 * x) + 2.0 * (z > 0.3) + (colour == "red") + x * z + rng.normal(0, 0.1, rows)
+    frame = pl.DataFrame({"x": x.round(2), "z": z.round(2), "colour": colour, "day": day})
+    return frame.with_columns(pl.col("day").cast(pl.Date), pl.when(pl.col("x") < 1.5).then("x")), y
+
+
+def write_fixtures():
+    features, y = table()
+    features.head(12).write_csv("rows.csv")
+    classes = np.array(["low", "middle", "high"])[np.digitize(y, [0, 1.5])]
+    for name, target in {"regressor": y.round(3), "classifier": classes}.items():
+        features.with_columns(y=target).write_csv("train.csv")
+        assert not run(["fit", "train.csv", "--target", "y", "-o", f"{name}.dsm", "--effort=fast"])
+        assert not run(["predict", f"{name}.dsm", "rows.csv", "-o", f"{name}.csv"])
+    Path("train.csv").unlink()
+
+    x = np.linspace(-1, 1, 40)[:, None]
+    mixture = ds.fit(ds.Neuron(), x, np.sin(3 * x[:, 0]), max_components=12, random_state=0)
+    ds.save(mixture, "mixture.dsm")
+    prior = ds.npmle(3 * x[:, 0] ** 3, kernel="normal", scale=0.3)
+    ds.save(prior, "mixing.dsm")
+    x = x[::4]
+    answers = {"mixture": mixture.predict(x), "mixing": prior.posterior_mean(x[:, 0], scale=0.3)}
+    pl.DataFrame({"x": x[:, 0], **answers}).write_csv("curves.csv")
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / f"format-{FORMAT_VERSION}"
+    folder.mkdir(exist_ok=True)
+    with contextlib.chdir(folder):
+        write_fixtures()

@@ -1,0 +1,183 @@
+"""Reading by a schema, and across the blocks of a large file."""
+
+import csv
+import io
+from datetime import datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from files import forms
+
+from distspace.files import delimited
+from distspace.files.reader import read_table
+
+
+@pytest.fixture
+def trained(source):
+    return read_table(source(forms.text()), "label")
+
+
+@pytest.mark.parametrize("form", ["thousands points", "dates like %d/%m/%Y", "currency"])
+def test_one_row_reads_like_many(form, source, follow):
+    table = read_table(source(forms.FORMS[form]), "label")
+    header, *lines = forms.FORMS[form].splitlines(keepends=True)
+    for line, row in list(zip(lines, table.features.rows(), strict=True))[:12]:
+        assert follow(header + line, table).rows() == [row]
+
+
+def test_columns_match_by_name(trained, follow):
+    data = "NEW,extra,Zip,sold,Floor_Area,city,price\n1,?,501,,7,KÖLN,\n0,x,9,,,Lima,2\n"
+    assert follow(data, trained).rows() == [
+        (None, "Köln", 7, None, "00501", 1),
+        (2, "Lima", None, None, "9", 0),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("cheap;Oslo;1;;1;1", "'price' holds numbers, but row 2 is 'cheap'"),
+        ("12%;Oslo;1;;1;1", "row 2 is '12%'"),
+        ("1,234;Oslo;1;;1;1", "'price' is ambiguous"),
+        ("1;Oslo;1;01/02/2024;1;1", "'sold' is ambiguous"),
+        ("1;Oslo;1;44261;1;1", "'sold' holds dates, but row 2 is '44261'"),
+    ],
+)
+def test_values_outside_the_schema_are_refused(row, message, trained, follow):
+    with pytest.raises(ValueError, match=message):
+        follow(f"{';'.join(forms.HEADER[:-1])}\n{row}\n", trained)
+
+
+def test_every_missing_column_is_named(trained, follow):
+    with pytest.raises(ValueError, match="no column 'city', 'zip'"):
+        follow("price,floor area,sold,new\n1,2,,1\n", trained)
+
+
+def test_the_stored_date_order_binds_until_an_option_lifts_it(source, follow):
+    table = read_table(source("day,y\n31/01/2024,1\n"), "y")
+    with pytest.raises(ValueError, match="day first, but row 3 is '01/31/2024'"):
+        follow("day\n01/02/2024\n01/31/2024\n", table)
+    assert follow("day\n01/02/2024\n", table, dates="mdy").item() == datetime(2024, 1, 2)
+
+
+def test_stored_decimal_marks_hold_until_the_table_disproves_them(source, follow):
+    table = read_table(source("a;b;y\n1,5;2;0\n"), "y")
+    assert follow("a;b\n1.234;1.234\n", table).row(0) == (1234, 1234)
+    assert follow("a;b\n1.5;1.234\n", table).row(0) == (1.5, 1.234)
+
+
+def test_rows_of_missing_values_are_rows(source, follow):
+    two = read_table(source("a,b,y\n1,2,3\n"), "y")
+    assert follow("a,b\nNA,NA\n\n1,2\n", two).rows() == [(None, None), (1, 2)]
+    one = read_table(source("a,y\n1,3\n"), "y")
+    assert follow('a\n\n1\n""\n2\n\n', one)["a"].to_list() == [None, 1, None, 2]
+
+
+@pytest.mark.usefixtures("small_blocks")
+class TestLateSurprises:
+    """What the first block suggested is never forced on a later one."""
+
+    @staticmethod
+    def table(early, late, separator=","):
+        return "".join(f"{cell}{separator}1\n" for cell in ["x", *[early] * 400, *late])
+
+    @pytest.mark.parametrize(
+        ("early", "late", "separator", "first", "last"),
+        [
+            ("7", ["0.25"], ",", 7, 0.25),
+            ("7.5", ["NA"], ",", 7.5, None),
+            ("7,5", ["1.234"], ";", 7.5, 1234),
+            ("7", ["1.234", "0,5"], ";", 7, 0.5),
+            ("7", ["x7", "y7"] * 200, ",", "7", "y7"),
+            ("", ["Oslo"], ",", None, "Oslo"),
+            ("2024-01-31", ["01/13/2024"], ",", datetime(2024, 1, 31), datetime(2024, 1, 13)),
+        ],
+    )
+    def test_values(self, early, late, separator, first, last, source):
+        values = read_table(source(self.table(early, late, separator)), "1").features["x"]
+        assert (len(values), values[0], values[-1]) == (400 + len(late), first, last)
+
+    def test_errors_name_the_row(self, source):
+        with pytest.raises(ValueError, match="row 402 is 'seven'"):
+            read_table(source(self.table("7.5", ["seven"])), "1")
+        with pytest.raises(ValueError, match="row 402 has 3 fields"):
+            read_table(source(self.table("7.5", ["7,5"])), "1")
+
+    @pytest.mark.parametrize("shift", range(4))
+    def test_a_change_of_date_spelling_is_never_guessed(self, shift, source):
+        # 13 bytes a row: one of these shifts puts the change at the edge of a block.
+        body = "x,y\n" + "2024-01-31,1\n" * (75 + shift) + "01/02/2024,1\n" * 200
+        with pytest.raises(ValueError, match="ambiguous"):
+            read_table(source(body), "y")
+
+    @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+    def test_the_first_accent(self, encoding, source):
+        data = self.table("Oslo", ["Köln"]).encode(encoding)
+        assert read_table(source(data), "1").features["x"][-1] == "Köln"
+
+    def test_a_convention_cannot_change_midway(self, source, follow):
+        table = read_table(source("x,y\n2024-01-31,1\n"), "y")
+        with pytest.raises(ValueError, match="day first, but row 402"):
+            follow(self.table("13/01/2024", ["01/13/2024"]), table)
+
+
+def random_table(rng):
+    """A random table, and its bytes in a random dialect."""
+    count = int(rng.integers(20, 120))
+    separator, encoding = rng.choice([",", ";", "\t"]), rng.choice(["utf-8", "utf-16", "cp1252"])
+    marks = str.maketrans(".,", ",.") if separator != "," and rng.random() < 0.5 else {}
+    group, layout = rng.choice(["", ","]), rng.choice(["%Y-%m-%d", *forms.DATES])
+    words = ["Öl", "a, b", 'the "best"', "x;y", "Zürich", "two\nlines", "it's", "€uro"]
+    first = datetime(2001, 1, 31)
+    columns = {
+        "real": (rng.normal(size=count) * 10.0 ** rng.integers(0, 7)).round(2).tolist(),
+        "whole": rng.integers(-(10**5), 10**5, count).tolist(),
+        "day": [first + timedelta(int(day)) for day in [0, *rng.integers(0, 9000, count - 1)]],
+        "word": rng.choice(words, count).tolist(),
+        "code": ["007", *(f"{code:03}" for code in rng.integers(0, 300, count - 1))],
+    }
+    spell = {
+        "real": lambda value: f"{value:{group}.2f}".translate(marks),
+        "whole": lambda value: f"{value:{group}}".translate(marks),
+        "day": lambda value: value.strftime(layout),
+    }
+    names = rng.permutation(list(columns)).tolist()
+    for name in names[1:]:
+        for row in rng.integers(1, count, rng.integers(0, 5)):
+            columns[name][row] = None
+    file, absent = io.StringIO(), rng.choice(["", "NA", "?"])
+    writer = csv.writer(file, delimiter=separator, lineterminator=rng.choice(["\n", "\r\n"]))
+    writer.writerow(names)
+    for row in zip(*(columns[name] for name in names), strict=True):
+        pairs = zip(names, row, strict=True)
+        writer.writerow(absent if v is None else spell.get(name, str)(v) for name, v in pairs)
+    frame = pl.DataFrame(columns).with_columns(pl.col("word").str.replace("\n", " "))
+    return frame.select(names).rows(), file.getvalue().encode(encoding)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_tables_come_back(seed, source, follow, request, monkeypatch):
+    rows, data = random_table(np.random.default_rng(seed))
+    table = read_table(source(data))
+    assert table.features.rows() == rows
+    request.getfixturevalue("small_blocks")
+    assert read_table(source(data)).features.rows() == rows
+    assert follow(data, table).rows() == rows
+    # The plain twin: Python's csv module, and every value through the general grammar.
+    monkeypatch.setattr(delimited.Delimited, "_parse_regular", lambda *_: None)
+    monkeypatch.setattr(delimited, "plain_types", lambda *_: {})
+    assert read_table(source(data)).features.rows() == rows
+
+
+@pytest.mark.parametrize("form", ["CRLF", "UTF-16", "gzip", "Parquet", "xlsx"])
+def test_damaged_bytes_are_read_or_refused(form, source):
+    rng, refusals = np.random.default_rng(0), 0
+    for _ in range(15):
+        data = np.frombuffer(forms.FORMS[form], np.uint8).copy()
+        data[rng.integers(0, len(data), 3)] = rng.integers(0, 256, 3)
+        try:
+            read_table(source(data.tobytes()), "label")
+        except ValueError:
+            refusals += 1
+    assert refusals

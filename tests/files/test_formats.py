@@ -1,0 +1,30 @@
+"""A file of every format version still opens, and predicts what it did when it was written."""
+
+from pathlib import Path
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import distspace as ds
+from distspace.cli import run
+from distspace.files.model_file import FORMAT_VERSION
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def folder(request):
+    return Path(__file__).parent / f"format-{request.param}"
+
+
+@pytest.mark.parametrize("name", ["regressor", "classifier"])
+def test_table_models(folder, name, tmp_path):
+    paths = folder / f"{name}.dsm", folder / "rows.csv", "-o", tmp_path / "out.csv"
+    assert run(["predict", *map(str, paths)]) == 0
+    expected = pl.read_csv(folder / f"{name}.csv")
+    assert_frame_equal(pl.read_csv(tmp_path / "out.csv"), expected, rel_tol=1e-4, abs_tol=1e-4)
+
+
+def test_mixtures(folder):
+    x, expected, posterior = pl.read_csv(folder / "curves.csv").to_numpy().T
+    assert ds.load(folder / "mixing.dsm").posterior_mean(x, scale=0.3) == pytest.approx(posterior)
+    assert ds.load(folder / "mixture.dsm").predict(x[:, None]) == pytest.approx(expected, abs=1e-7)

@@ -1,0 +1,216 @@
+"""Each table is read rightly, or refused with a message that names the cause."""
+
+import gzip
+from datetime import datetime, time
+
+import polars as pl
+import pytest
+from files import forms
+
+from distspace.files.reader import read_table
+from distspace.files.schema import Column
+
+DECIMALS = [f"{row}.5" for row in range(30)]
+
+
+@pytest.mark.parametrize("form", forms.TRAINING_FORMS)
+def test_each_form_is_the_same_table(form, source):
+    table = read_table(source(forms.TRAINING_FORMS[form]), " Label")
+    assert [name.lower() for name in table.features.columns] == forms.HEADER[:-1]
+    assert table.features.with_columns(table.target).rows() == forms.FRAME.rows()
+
+
+@pytest.mark.parametrize(
+    ("cells", "values", "unit"),
+    [
+        (["1.234", "5.6"], [1.234, 5.6], ""),
+        (["1.234", "1.234.567"], [1234, 1234567], ""),
+        (["1,234", "0,567"], [1.234, 0.567], ""),
+        (["12,34,567.5", "1e-3", "+.5", "7-"], [1234567.5, 0.001, 0.5, -7], ""),
+        (["-$5", "$-6", "($7.50)", "$ 8", "9", "$(1)"], [-5, -6, -7.5, 8, 9, -1], "$"),
+        (["1,5 €", "1 000 €"], [1.5, 1000], "€"),
+        (["7%", "0", "12.3 %"], [0.07, 0, 0.123], "%"),
+        ([f"{size} m²" for size in range(20)], list(range(20)), "m2"),
+        (["１２", "#DIV/0!", "None", "3"], [12, None, None, 3], ""),
+        (["9:05", "2:30:15 PM"], [time(9, 5), time(14, 30, 15)], ""),
+    ],
+)
+def test_numbers(cells, values, unit, column):
+    described, read = column(cells)
+    assert (described.kind, described.unit, read) == ("number", unit, values)
+
+
+@pytest.mark.parametrize(
+    ("cell", "moment"),
+    [
+        ("2024-01-31 23:59:58.25", datetime(2024, 1, 31, 23, 59, 58, 250000)),
+        ("2024-01-31T01:00:00-05:30", datetime(2024, 1, 31, 6, 30)),
+        ("2024-01-31 01:00+02", datetime(2024, 1, 30, 23)),
+        ("1/31/2024 12:05 AM", datetime(2024, 1, 31, 0, 5)),
+        ("01.02.2024", datetime(2024, 2, 1)),
+        ("Sept 3rd, 2024", datetime(2024, 9, 3)),
+        ("1st August 2024", datetime(2024, 8, 1)),
+        ("31JAN2024", datetime(2024, 1, 31)),
+        ("05/05/2024", datetime(2024, 5, 5)),
+    ],
+)
+def test_dates(cell, moment, column):
+    assert column([cell, "NA"])[1] == [moment, None]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["007", "120", "7"],
+        ["0", "1", "2", "3+"] * 9,
+        ["None", "Brick", "-"],
+        ["4g", "5g"],
+        ["1.2.10", "1.3.0", "2.0.1"],
+        [f"A{number}" for number in range(40)],
+        [f"{number}{seat}" for number in range(20) for seat in "ABCD"],
+        [f"10.0.{number}.1" for number in range(40)],
+        ["0-9", "10-19", "20-29"],
+        ["May", "June"],
+    ],
+)
+def test_categories(cells, column):
+    assert column(cells) == (Column("x", "category"), cells)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (
+            ["1.234", "987"],
+            "'x' is ambiguous: row 2 is '1.234'.*--decimal point or --decimal comma",
+        ),
+        (["05/05/2024", "01/02/2024"], "'x' is ambiguous: row 3.*--dates dmy or --dates mdy"),
+        (["31/01/2024", "30/01/2024", "01/31/2024"], "day first, but row 4 is '01/31/2024'"),
+        (["1.5", "2.5", "3,5"], "decimal point, but row 4 is '3,5'"),
+        ([*DECIMALS, "about 7"], "'x' holds numbers, but row 32 is 'about 7'"),
+        ([*DECIMALS, *["<0.5"] * 30], "row 32 is '<0.5'"),
+        (["1", "2"] * 9 + ["two"], "row 20 is 'two'"),
+        (["2024-01-30", "2024-01-31", "2024-02-30"], "holds dates, but row 4"),
+        ([f"{size} {'kg' if size % 2 else 'g'}" for size in range(40)], "several units|in k?g"),
+        (["5%", "6%", "7"], "numbers in %, but row 4"),
+    ],
+)
+def test_doubtful_columns_are_refused(cells, message, column):
+    with pytest.raises(ValueError, match=message):
+        column(cells)
+
+
+def test_options_and_custom_settle_doubt(column):
+    assert column(["1.234"], decimal=",")[1] == [1234]
+    assert column(["1.234"], decimal=".")[1] == [1.234]
+    assert column(["1.234"], separator="\t")[1] == [1.234]
+    assert column(["1,234"], separator=",")[1] == [1234]
+    assert column(["01/02/2024"], dates="mdy")[1] == [datetime(2024, 1, 2)]
+    assert column(["1", "2", "3", "tbd"], missing=("TBD",))[1] == [1, 2, 3, None]
+    assert column(["1", "-999"], missing=("-999",))[1] == [1, None]
+
+
+def test_one_column_proves_the_convention_for_another(source):
+    table = read_table(source("a;b;c;d\n1.234;0,5;01/02/2024;13/02/2024\n"))
+    assert table.features.row(0)[:3] == (1234, 0.5, datetime(2024, 2, 1))
+
+
+def test_kinds_can_be_given(source):
+    table = read_table(source("a,b\n007,1.50\n120,2\n"), kinds={"A": "number", "b": "category"})
+    assert table.features.rows() == [(7, "1.50"), (120, "2")]
+
+
+def test_letter_case(source):
+    data = source("gene,y\nAA,1\nAa,2\nAA,3\n")
+    merged = read_table(data, "y")
+    assert merged.features["gene"].to_list() == ["AA"] * 3
+    assert "read 'Aa' as 'AA'" in merged.notes[0]
+    assert read_table(data, "y", match_case=True).features["gene"].n_unique() == 2
+
+
+def test_what_is_left_out_is_counted(source):
+    table = read_table(source("Title\n,a,b,y\n0,1,,5\n\n1,2,,\n2,3,,?\n3,4,,6\n"), "y")
+    assert table.rows.to_list() == [3, 7]
+    assert table.notes == [
+        "skipped 1 line above the header",
+        "skipped 1 empty row",
+        "left out 2 rows with no target",
+        "left out as a saved index: 'column 1'",
+        "left out as empty: 'b'",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("data", "rows"),
+    [
+        ('a,y\n5" pipe,1\n6" pipe,2\nrod,3\n', [('5" pipe', 1), ('6" pipe', 2), ("rod", 3)]),
+        ('a,y\n"one\ntwo, ""three""",1\n', [('one two, "three"', 1)]),
+        ("a,y\nx^2,1\nx^3,2\n", [("x^2", 1), ("x^3", 2)]),
+        ("^a$,*,y\n1,2,3\n", [(1, 2, 3)]),
+        (",a,y\n0,1,y\n1,2,n\n2,3,y\n", [(1, "y"), (2, "n"), (3, "y")]),
+        ("y\na,y\n1,2\n", [(1, 2)]),
+        ("a,y\n1,2,\n3,4,\n", [(1, 2), (3, 4)]),
+        ("x,X,y\n1,2,3\n", [(1, 2, 3)]),
+    ],
+)
+def test_awkward_layouts(data, rows, source):
+    table = read_table(source(data), "y")
+    assert table.features.with_columns(table.target).rows() == rows
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("", "is empty"),
+        ("a,y\n", "no rows"),
+        ("a,y\n1,\n", "no value in any row"),
+        ("y\n1\n2\n", "no column to learn from"),
+        ("a,b\n1,2\n", "no column 'y'; it has 'a', 'b'"),
+        ("a,a,y\n1,2,3\n", "more than one column named 'a'"),
+        ("a,y,y\n1,2,3\n", "2 columns named 'y'"),
+        ("a,b,y\n1,2,3\n1,234,5,6\n", "row 3 has 4 fields"),
+        ("a,y,b\n1,2,3\n4,5\n6,7,8\n", "row 3 has 2 fields"),
+        ('a,y,b\n"1,1",2,3\n4,5\n', "row 3 has 2 fields"),
+        ('a,y\n1,2\n"3,4\n5,6\n', "row 3 opens a quote"),
+        (gzip.compress(forms.text().encode())[:-40], "gzip file that is cut short"),
+        (forms.FORMS["Parquet"][:-40], "Parquet file is cut short"),
+        (forms.FORMS["xlsx"][:-400], "not a workbook"),
+        ("a,y\n1,2\n".encode("utf-16-le"), "needs --encoding utf-16-le"),
+        (bytes(range(256)) * 9, "not text"),
+        (forms.parquet(pl.DataFrame({"a": [[1]], "y": [1]})), "'a' holds List"),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
+)
+def test_broken_tables_are_refused(data, message, source):
+    with pytest.raises(ValueError, match=message):
+        read_table(source(data), "y")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+@pytest.mark.parametrize("words", [["naïve", "€"], ["ÅÄÖ"], ["°C", "½"], ["\x1b[3mé"]])
+def test_a_few_odd_characters_do_not_mislead_the_decoding(words, encoding, source):
+    data = "a,y\n" + "".join(f"{word},1\n" for word in words)
+    assert read_table(source(data.encode(encoding)), "y").features["a"].to_list() == words
+
+
+def test_a_named_encoding_and_separator(source):
+    data = source("город y\nОмск 1\n".encode("cp1251"), encoding="cp1251", separator=" ")
+    assert read_table(data, "y").features.to_dicts() == [{"город": "Омск"}]
+
+
+def test_a_workbook_keeps_every_digit(source):
+    frame = pl.DataFrame({"x": [0.1234567890123456, 1e-12, None, 1.234]})
+    data = forms.workbook(frame.with_row_index("row"), na_rep="unknown")
+    assert read_table(source(data)).features["x"].to_list() == frame["x"].to_list()
+
+
+def test_only_text_cells_of_a_workbook_can_have_thousands_points(source):
+    frame = pl.DataFrame({"number": [1.234, 5], "text": ["1.234", "5"], "proof": ["0,5", "1"]})
+    assert read_table(source(forms.workbook(frame))).features.row(0) == (1.234, 1234, 0.5)
+
+
+def test_a_sheet_can_be_named(source):
+    data = forms.FORMS["xlsx with a cover and an index"]
+    assert read_table(source(data, sheet="Notes")).features.columns == ["About"]
+    with pytest.raises(ValueError, match="no sheet 'Sales'; it has 'Notes', 'Data'"):
+        read_table(source(data, sheet="Sales"))
