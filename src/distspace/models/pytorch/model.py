@@ -1,0 +1,236 @@
+"""`TorchModel`: the interface that `fit` asks for, over an `nn.Module`."""
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from numbers import Integral
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import torch
+from torch import nn
+
+from distspace.losses import Loss, checked_labels
+from distspace.models.base import Model, Rows, Search
+from distspace.models.components import Components
+from distspace.models.pytorch.components import MOST_DRAWS, Networks, fresh_seeds
+from distspace.models.pytorch.inputs import Inputs, as_inputs, to_numpy
+from distspace.models.pytorch.network import Network, State, checked_device
+from distspace.models.pytorch.noise import Kind
+from distspace.models.pytorch.search import GradientSearch
+from distspace.models.pytorch.training import Recipe
+from distspace.support.arrays import Array, Seed, checked_sample_weight
+
+Scale: TypeAlias = float | Mapping[str, float]
+Scales: TypeAlias = Scale | Iterable[Scale]
+
+
+class TorchModel(Model):
+    """`u_w(x) = module(x)`, with `w` its parameters. The module is copied, and never changed.
+
+    With `loss="log_score"` and class numbers `y`, the outputs are logits and the mixture averages
+    their softmax. With any other loss it averages the outputs themselves.
+
+    Args:
+        module: Takes one tensor with the rows first; returns (rows,) or (rows, outputs).
+        parameters: The names of the parameters or submodules that vary, in which `*` matches
+            anything. By default, every parameter that requires a gradient.
+        device: Where to run, unless `fit` is told another. By default, where the module is.
+        bf16: Run forward passes in bfloat16. Parameters and sums keep their precision.
+        learning_rate: Adam's, for growth.
+        batch_size: Rows in each step of growth.
+        steps: The most steps for one component. The held-out loss usually stops it sooner.
+    """
+
+    validation = 0.2
+    weighs_held_out = True
+
+    def __init__(
+        self,
+        module: nn.Module,
+        parameters: str | Iterable[str] | None = None,
+        *,
+        device: Any = None,
+        bf16: bool = False,
+        learning_rate: float = 3e-3,
+        batch_size: int = 128,
+        steps: int = 20_000,
+    ) -> None:
+        self.network = network = Network(module, device, bf16)
+        if not 0 < learning_rate < np.inf:
+            raise ValueError(f"learning_rate must be positive and finite, not {learning_rate!r}")
+        _require_count("batch_size", batch_size)
+        _require_count("steps", steps)
+        if parameters is None:
+            chosen = {name for name, tensor in module.named_parameters() if tensor.requires_grad}
+        else:
+            patterns = [parameters] if isinstance(parameters, str) else parameters
+            chosen = {
+                n for pattern in patterns for n in self._matching(pattern, network.parameters)
+            }
+        names = tuple(name for name in network.parameters if name in chosen)
+        if not names:
+            raise ValueError("no parameter varies: name some, or let some require a gradient")
+        self.recipe = Recipe(
+            network, names, "identity", network.device, learning_rate, batch_size, steps
+        )
+
+    def basis(
+        self,
+        checkpoints: Iterable[nn.Module | Mapping[str, Any]] | None = None,
+        *,
+        gaussian: Scales = (),
+        dropconnect: Scales = (),
+        dropout: Scales = (),
+        draws: int = 16,
+        random_state: Seed = 0,
+    ) -> Networks:
+        """A point mass at each checkpoint, and then one component at each for every scale given.
+
+        A scale is a number, or a mapping from names to numbers for a scale a layer.
+
+        Args:
+            checkpoints: State dicts or modules. By default, the module as it was given.
+            gaussian: Standard deviations, relative to each tensor's root mean square. The noise
+                is truncated at three of them.
+            dropconnect: Rates at which single weights are dropped. A number spares biases.
+            dropout: Rates at which a layer's input units are dropped. A number spares biases and
+                the module's first layer.
+            draws: The networks behind each component that is not a point.
+            random_state: Seeds them.
+        """
+        _require_count("draws", draws, MOST_DRAWS)
+        network, names = self.network, self.recipe.names
+        if isinstance(checkpoints, nn.Module | Mapping) and not isinstance(
+            checkpoints, nn.ModuleList
+        ):
+            checkpoints = [checkpoints]
+        given = [network.module] if checkpoints is None else checkpoints
+        states = [self._checked(checkpoint, number) for number, checkpoint in enumerate(given)]
+        if not states:
+            raise ValueError("checkpoints is empty")
+        rng, every = np.random.default_rng(random_state), np.arange(len(states))
+        basis = Networks.points(network, names, states, fresh_seeds(len(states), rng))
+        sizes = (
+            np.array([[float(s[name].square().mean()) for name in names] for s in states]) ** 0.5
+        )
+        matrices = [name for name, tensor in network.parameters.items() if tensor.ndim > 1]
+        for kind, scales, usual, unit in (
+            (Kind.GAUSSIAN, gaussian, names, sizes),
+            (Kind.DROPCONNECT, dropconnect, matrices, 1),
+            (Kind.DROPOUT, dropout, matrices[1:], 1),
+        ):
+            several = isinstance(scales, Iterable) and not isinstance(scales, Mapping)
+            for scale in scales if several else [scales]:  # type: ignore[union-attr]
+                each = self._by_tensor(scale, usual) * unit
+                basis = basis.widened(every, kind, each, fresh_seeds(len(states), rng), draws)
+        return basis
+
+    def prepare(
+        self, X: Any, y: Any, sample_weight: Any, loss: Loss, device: Any
+    ) -> tuple[Self, Rows]:
+        device = self.recipe.device if device is None else checked_device(device)
+        inputs, yielded = as_inputs(X, with_targets=True)
+        if y is not None and yielded is not None:
+            raise ValueError("the DataLoader yields targets, so y must not be given as well")
+        y = yielded if y is None else to_numpy(y)
+        if y is not None and y.shape[:1] != (len(inputs),):
+            raise ValueError(f"X has {len(inputs)} rows, but y has shape {y.shape}")
+        outputs = self.network.profile(inputs.example, device).outputs
+        if loss.needs_targets:
+            y = _checked_targets(y, outputs, loss)
+        elif y is not None:
+            self._require_logits(inputs, outputs)
+            inputs, y = replace(inputs, labels=checked_labels(y, outputs[0])), None
+        elif outputs:
+            raise ValueError(f"the {loss.name} loss needs class numbers y, or one likelihood a row")
+        prepared = copy.copy(self)
+        prepared.recipe = replace(
+            self.recipe, link="identity" if inputs.labels is None else "softmax", device=device
+        )
+        weights = None if sample_weight is None else to_numpy(sample_weight)
+        y = np.zeros(len(inputs)) if y is None else y
+        return prepared, Rows(inputs, y, checked_sample_weight(weights, len(inputs)), loss)
+
+    def search(self, rows: Rows, rng: np.random.Generator) -> Search:
+        return GradientSearch(self.recipe, rows, rng)
+
+    def components(self, basis: Any) -> Components:
+        if not isinstance(basis, Networks):
+            raise ValueError(
+                f"make the basis with TorchModel.basis; this is a {type(basis).__name__}"
+            )
+        return replace(basis, model=self.network, link=self.recipe.link, device=self.recipe.device)
+
+    def _matching(self, pattern: str, among: Iterable[str]) -> list[str]:
+        if not isinstance(pattern, str):
+            raise TypeError(f"parameters are chosen by name, not by {type(pattern).__name__}")
+        aliases = self.network.aliases.items()
+        hit = {name for key, name in aliases if fnmatchcase(f"{key}.", f"{pattern}.*")}
+        if not hit.intersection(among):
+            raise ValueError(f"{pattern!r} names none of the parameters {', '.join(among)}")
+        return [name for name in among if name in hit]
+
+    def _by_tensor(self, scale: Any, usual: Sequence[str]) -> Array:
+        names = self.recipe.names
+        by_name = dict.fromkeys(usual, scale)
+        if isinstance(scale, Mapping):
+            by_name = {n: value for key, value in scale.items() for n in self._matching(key, names)}
+        if not by_name.keys() & names:
+            raise ValueError(f"the scale {scale} applies to none of {', '.join(names)}; name some")
+        return np.array([by_name.get(name, 0) for name in names], dtype=np.float64)
+
+    def _checked(self, checkpoint: Any, number: int) -> State:
+        """The tensors of a checkpoint, which may leave out those that do not vary."""
+        network = self.network
+        given = checkpoint.state_dict() if isinstance(checkpoint, nn.Module) else checkpoint
+        if not isinstance(given, Mapping):
+            raise TypeError(f"checkpoint {number} is a {type(given).__name__}, not a state dict")
+        if missing := [name for name in self.recipe.names if name not in given]:
+            raise ValueError(f"checkpoint {number} lacks {', '.join(missing)}")
+        if unknown := given.keys() - network.module.state_dict().keys():
+            raise ValueError(f"checkpoint {number} has {sorted(unknown)}, which the module lacks")
+        state = {}
+        for name, own in (network.parameters | network.buffers).items():
+            # A copy, since a generator may yield the same tensors again as it trains.
+            state[name] = tensor = torch.as_tensor(given.get(name, own)).detach().to(own, copy=True)
+            problem = None
+            if tensor.shape != own.shape:
+                problem = f"has shape {tuple(tensor.shape)}; the module's has {tuple(own.shape)}"
+            elif name in self.recipe.names:
+                problem = None if tensor.isfinite().all() else "is not finite"
+            elif name in network.parameters and not torch.equal(tensor, own):
+                problem = "differs from the module's, but is not among the parameters that vary"
+            if problem:
+                raise ValueError(f"{name} of checkpoint {number} {problem}")
+        return state
+
+    def _require_logits(self, inputs: Inputs, outputs: tuple[int, ...]) -> None:
+        if outputs in ((), (1,)):
+            raise ValueError("the log score needs one logit a class; for one, use loss='logistic'")
+        cpu = torch.device("cpu")
+        with torch.no_grad(), self.network.borrowed(cpu) as module:
+            example = self.network.placed(inputs.example, cpu)
+            values = module(example[torch.arange(3) % len(example)])
+        if (values >= 0).all() and ((values.sum(1) - 1).abs() < 1e-5).all():
+            raise ValueError("the module must return logits, not probabilities; remove its softmax")
+
+
+def _checked_targets(y: Array | None, outputs: tuple[int, ...], loss: Loss) -> Array:
+    if y is None:
+        raise ValueError(f"the {loss.name} loss needs y, or a DataLoader that yields (x, y)")
+    if outputs in ((), (1,)) and y.shape[1:] in ((), (1,)) and loss.name != "softmax":
+        y = y.reshape(-1, *outputs)
+    elif y.ndim == 1 and y.dtype.kind in "biu" and loss.of_residual:
+        raise ValueError(
+            f"y has shape {y.shape}, but each output has shape {outputs}; if y holds class "
+            "numbers, use loss='log_score'"
+        )
+    return loss.checked_targets(y, outputs)
+
+
+def _require_count(name: str, value: int, most: float = np.inf) -> None:
+    if not isinstance(value, Integral) or not 1 <= value <= most:
+        limit = "" if most == np.inf else f" up to {most}"
+        raise ValueError(f"{name} must be a positive integer{limit}, not {value!r}")
