@@ -98,11 +98,11 @@ def _draw_atoms(panel: Any, centres: Array, weights: Array) -> None:
 
 def _draw_density(panel: Any, mixture: Mixture, bounds: Array, axes: list[int]) -> None:
     if len(axes) == 1:
-        w = np.linspace(*bounds[0], 1001)
+        w = np.linspace(bounds[0, 0], bounds[0, 1], 1001)
         panel.fill_between(w, mixture.density(w, axes), alpha=0.7)
         panel.set(ylabel="density", ylim=(0, None))
     else:
-        first, second = np.meshgrid(*np.linspace(*bounds.T, 201).T)
+        first, second = np.meshgrid(*np.linspace(bounds[:, 0], bounds[:, 1], 201).T)
         density = mixture.density(np.column_stack([first.ravel(), second.ravel()]), axes)
         panel.pcolormesh(first, second, density.reshape(first.shape), cmap="Blues")
 
@@ -110,7 +110,7 @@ def _draw_density(panel: Any, mixture: Mixture, bounds: Array, axes: list[int]) 
 def _draw_offsets(panel: Any, components: RidgeComponents, weights: Array) -> None:
     """Where the neurons bend: those that bend upwards above the axis, the others below."""
     basis = components.basis
-    b = np.linspace(*basis.bounds[-1], 1001)
+    b = np.linspace(basis.bounds[-1, 0], basis.bounds[-1, 1], 1001)
     for sign, label in ((1, "a > 0"), (-1, "a < 0")):
         share = weights * (np.sign(basis.centres[:, 0]) == sign)
         density = mixture_density(basis, share, b[:, None], [len(basis.bounds) - 1])

@@ -94,6 +94,13 @@ def test_a_row_of_zero_weight_changes_nothing():
     np.testing.assert_allclose(mix.predict(X_test), plain.predict(X_test))
 
 
+@pytest.mark.parametrize("far", [1e6, -1e300])
+def test_one_far_input_does_not_spoil_the_fit(far):
+    X, y, *test = data(wavy, noise=0.1)
+    X[0] = far
+    assert error(ds.fit(ds.Neuron(), X, y, random_state=0), *test) < 0.05
+
+
 def test_a_given_amplitude_bounds_the_slope():
     X, y, *_ = data(wavy)
     mix = ds.fit(ds.Neuron(amplitude=2.0), X, y, random_state=0)

@@ -106,11 +106,13 @@ class Search(ABC):
 
     Attributes:
         patience: Growth ends after this many rounds in a row that gain nothing.
+        tol: The relative gain that counts as nothing, unless `fit` is given another.
         max_rounds: Growth ends after this many rounds, unless `fit` is given another limit.
         prunes: Whether components of zero weight are dropped after each round.
     """
 
     patience = 3
+    tol = 1e-6
     max_rounds = 200
     prunes = True
 
@@ -146,10 +148,12 @@ class Model(ABC):
         validation: The share of rows that growth holds out, unless `fit` is told another.
         weighs_held_out: False: weights are solved on the rows that grew the components, and the
             held-out rows say when to stop. True: weights are solved on the held-out rows.
+        growth_rows: With more rows than this, growth uses a sample, and the last solve them all.
     """
 
     validation = 0.0
     weighs_held_out = False
+    growth_rows: int | None = None
 
     @abstractmethod
     def prepare(

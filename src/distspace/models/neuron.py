@@ -23,7 +23,7 @@ from distspace.support.stored import stored
 class Neuron(BoundedModel):
     """`u_w(x) = level + amplitude·a·max(ω·x̃ − b, 0)`, with `w = (a, ω, b)`.
 
-    `x̃` is `x` with each input's training range mapped to [−1, 1], and `level` is the targets' mean
+    `x̃` is `x` with each input's training range, far outliers aside, mapped to [−1, 1], and cut off at ±32; `level` is the targets' mean
     (zero for logits). `a`, one for each output, and `ω` lie in [−1, 1]. Where only `b` is spread,
     the mean has a closed form.
 

@@ -23,6 +23,7 @@ LAST_STAGE = 27
 LAST_STRONGER = 18  # a larger amplitude would leave the solver no digits
 MARGIN = 2  # scales by which offsets pass the data
 LARGEST_GRID, MOST_ENTRIES = 4000, 1 << 26
+MOST_COMPONENTS = {False: 1200, True: 600}  # by whether the fit already has four digits
 CLIMBERS, CLIMBS = 48, 20
 STAGE_PER_ASCENT = 0.5
 FEW_PARAMETERS = 12  # with more, sliding costs more than the rounds that it saves
@@ -64,7 +65,10 @@ class RidgeSearch(Search):
         # A small mixture is cheap, and may only be waiting for the target's frequency.
         self.patience = 2 * LAST_STAGE if len(current.weights) < 40 else 3 if self.on_grid else 4
         self.stage += 1 if self.on_grid else STAGE_PER_ASCENT
-        if self.stage > LAST_STAGE or not np.ptp(self.rows.y, axis=0).any():
+        # A solve costs the cube of the mixture's size, which last digits do not justify.
+        most = MOST_COMPONENTS[bool(current.loss < 1e-8 * self.units.size**2)]
+        constant = not np.ptp(self.rows.y, axis=0).any()
+        if self.stage > LAST_STAGE or len(current.weights) > most or constant:
             return None
         return self._paired(self._grid() or self._ascent(current))
 
@@ -124,7 +128,7 @@ class RidgeSearch(Search):
         if count / self.scale > most:
             return None
         directions = unit_directions(self.inputs, count, self.rng)
-        z = self.standard @ directions.T
+        z = self.standard.clip(-1, 1) @ directions.T
         low, high = z.min(axis=0) - MARGIN * self.scale, z.max(axis=0) + MARGIN * self.scale
         counts = ((high - low) / self.scale).astype(int) + 2
         if 2 * self.outputs * counts.sum() > most:

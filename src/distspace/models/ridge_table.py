@@ -52,13 +52,12 @@ class RidgeTable:
         starts = np.cumsum([0, *(part.shape[1] for part in parts)])
         return cls(np.array(planes), starts, np.concatenate(parts, axis=1))
 
-    def __call__(self, X: Array, centre: Array, radius: Array) -> Array:
-        """The sum over directions at `(X − centre)/radius`, of shape (N, outputs)."""
+    def __call__(self, X: Array, standard: Callable[[Array], Array]) -> Array:
+        """The sum over directions at `standard(X)`, of shape (N, outputs)."""
         result = np.zeros((len(self.coefficients), len(X)))
 
         def fill(rows: slice) -> None:
-            standard = (np.ascontiguousarray(X[rows].T) - centre[:, None]) / radius[:, None]
-            places = np.dot(self.planes[:, :-1], standard)
+            places = np.dot(self.planes[:, :-1], standard(X[rows]).T)
             for coefficients, out in zip(self.coefficients, result, strict=True):
                 _add_pieces(places, self.planes, self.starts, coefficients, out[rows])
 

@@ -16,6 +16,7 @@ from distspace.support.arrays import Array, blocks, require_array
 from distspace.support.stored import stored
 from distspace.support.threads import thread_map
 
+FARTHEST = 32
 TABLE_EVALUATIONS = 1 << 24
 
 
@@ -45,7 +46,14 @@ class Units:
 
     @classmethod
     def of(cls, rows: Rows, outputs: tuple[int, ...]) -> Self:
-        low, high = rows.X.min(axis=0) / 2, rows.X.max(axis=0) / 2
+        # A few far outliers must not squeeze all the other rows into one point.
+        halves = rows.X / 2
+        first, last = np.quantile(
+            halves[:: len(rows) // 10_000 + 1], [0.02, 0.98], axis=0, method="nearest"
+        )
+        fence = np.where(last > first, last - first, np.inf)
+        low = np.maximum(halves.min(axis=0), first - fence)
+        high = np.minimum(halves.max(axis=0), last + fence)
         level, size = np.zeros(outputs), 1.0
         if isinstance(rows.loss, Poisson):
             level = np.log(np.maximum(rows.shares @ rows.y, 1e-6))
@@ -56,7 +64,10 @@ class Units:
         return cls(low + high, radius, np.asarray(level, dtype=np.float64), size)
 
     def standard(self, X: Array) -> Array:
-        return np.asarray((X - self.centre) / self.radius)
+        """`x̃`, transposed in memory so that NumPy's inner loops are long."""
+        standard = np.subtract(X.T, self.centre[:, None], order="C")
+        standard /= self.radius[:, None]
+        return np.asarray(np.clip(standard, -FARTHEST, FARTHEST, out=standard).T)
 
     def split(self, w: Array) -> tuple[Array, Array, Array]:
         """`a`, (k, outputs); `ω`, (k, d); and `b`, (k,)."""
@@ -132,7 +143,9 @@ def mean_ramp(z: Array, basis: Basis, own: Array, envelope: Envelope) -> Array:
     below, mass = envelope.cdf(low), np.where(scales > 0, envelope.cdf(high) - envelope.cdf(low), 1)
     t = (z - centres) / width
     inside = np.clip(t, low, high)
-    bent = envelope.ramp(inside) - envelope.ramp(low) - below * (inside - low)
+    ramp, start = envelope.ramp(inside), envelope.ramp(low)
+    assert ramp is not None and start is not None
+    bent = ramp - start - below * (inside - low)
     return np.asarray(width * (bent / mass + np.maximum(t - high, 0)))
 
 
@@ -195,7 +208,7 @@ class RidgeComponents(BasisComponents):
         if known[1] is None:
             return super().mean(weights, X)
         units = self.model.units
-        total = known[1](self.model.checked_inputs(X), units.centre, units.radius)
+        total = known[1](self.model.checked_inputs(X), units.standard)
         total += units.level * weights.sum()
         return total.reshape(len(total), *units.level.shape)
 

@@ -1,0 +1,1 @@
+"""The paper's claims, and the method beside its rivals. The experiments are this project's own."""

@@ -1,0 +1,154 @@
+"""The growth loop: propose, add, re-solve, slide, prune. It knows no particular model."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distspace.fitting.held_out import held_out_gain, held_out_losses
+from distspace.fitting.running import REASONS, Context
+from distspace.mixture import Mixture
+from distspace.models.base import Model, Rows, Search, Weighed
+from distspace.models.components import Components
+from distspace.support.arrays import Array
+from distspace.weighing import limited, reweigher, weighed
+
+MOST_OFFERED_ENTRIES = 1 << 26  # beyond this, the last solve takes only the weighted components
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """The mixture after one round.
+
+    Attributes:
+        offered: The components before pruning; `current` has the weighted ones.
+        held_out_losses: Each held-out row's part of their loss; None if none are held out.
+        stale: How many rounds in a row, up to this one, have gained nothing.
+        ended: Why growth should end here, if it should.
+    """
+
+    current: Weighed
+    offered: Components
+    weights: Array
+    held_out_losses: Array | None
+    stale: int = 0
+    ended: str | None = None
+
+    @property
+    def loss(self) -> float:
+        return self.current.loss
+
+    def gain_over(self, other: "Round") -> float:
+        """The fall in the held-out loss, or else in the loss, as a share of it."""
+        if self.held_out_losses is None or other.held_out_losses is None:
+            return (other.loss - self.loss) / (abs(self.loss) or 1)
+        return held_out_gain(other.held_out_losses, self.held_out_losses)
+
+    @property
+    def converged(self) -> bool:
+        return self.ended is not None
+
+    @property
+    def record(self) -> tuple[float, int, float | None]:
+        held_out = None if self.held_out_losses is None else float(self.held_out_losses.sum())
+        return self.current.gap, int(np.count_nonzero(self.current.weights)), held_out
+
+
+class Growth:
+    """Rounds that solve weights on `rows`, remembering the best by `held_out` or by the loss."""
+
+    def __init__(
+        self,
+        search: Search,
+        rows: Rows,
+        held_out: Rows | None,
+        context: Context,
+        start: Mixture | None,
+    ) -> None:
+        self.search, self.rows, self.held_out, self.context = search, rows, held_out, context
+        self.tol = context.tolerance(search.tol)
+        first = search.first() if start is None else search.resume(start.components)
+        init = None if start is None else _padded(start.weights, len(first))
+        columns = first.columns(rows.X)
+        self.best = self._settled(weighed(first, rows, columns, init))
+        # A loss that falls towards zero never stops gaining: compare it with where it began.
+        self.exact = self.tol**2 * abs(self.best.loss)
+
+    def _settled(self, solved: Weighed) -> Round:
+        """Apply the component limit, slide, prune and score."""
+        limit = self.context.max_components
+        kept = solved.pruned() if limit is None else limited(solved, limit)
+        current = kept
+        # Once the limit binds, moving the components is the only way to gain.
+        for _ in range(4 if len(kept.weights) == limit else 1):
+            if self.context.seconds_left > 0:
+                current = self.search.slide(current, reweigher(self.rows))
+        offered = solved if current is kept and limit is None else current
+        losses = None
+        if self.held_out is not None:
+            losses = held_out_losses(current.components, current.weights, self.held_out)
+        current = current if self.search.prunes else offered
+        return Round(current, offered.components, offered.weights, losses)
+
+    def step(self, last: Round) -> Round | None:
+        current = last.current
+        new = self.search.propose(current, self.context.seconds_left)
+        if new is None:
+            return None
+        joined = self.search.join(current.components, new)
+        columns = np.concatenate([current.columns, new.columns(self.rows.X)], axis=1)
+        init = _padded(current.weights, len(joined))
+        latest = self._settled(weighed(joined, self.rows, columns, init, self.context.seconds_left))
+
+        gain = latest.gain_over(self.best)
+        stale = 0 if gain > self.tol else last.stale + 1
+        if gain > 0:
+            self.best = latest
+        ended = None
+        if abs(self.best.loss) <= self.exact:
+            ended = "the fit is exact"
+        elif stale >= self.search.patience or abs(latest.loss) <= self.exact:
+            ended = "the gain is negligible"
+            if self.held_out is not None:
+                ended = "the held-out loss stopped falling"
+        return replace(latest, stale=stale, ended=ended)
+
+
+def grown(
+    model: Model,
+    rows: Rows,
+    validation: float | Rows,
+    start: Mixture | None,
+    context: Context,
+) -> Mixture:
+    """Grow a basis. Rows that were held out only to say when to stop join the last solve."""
+    growing, held_out = rows, validation if isinstance(validation, Rows) else None
+    if model.growth_rows is not None and len(rows) > model.growth_rows:
+        growing = rows.take(np.sort(context.rng.choice(len(rows), model.growth_rows, False)))
+    if not isinstance(validation, Rows) and validation > 0 and len(rows) > 1:
+        growing, held_out = growing.split(validation, context.rng)
+    search = model.search(growing, context.rng)
+    if model.weighs_held_out:
+        growth = Growth(search, held_out or growing, None, context, start)
+    else:
+        growth = Growth(search, growing, held_out, context, start)
+    last, status = context.run(growth.best, growth.step, search.max_rounds)
+    context.warn_if_cut_short(status)
+
+    best = growth.best
+    final = best.current.pruned()
+    if growing is not rows and not model.weighs_held_out:
+        small = len(best.offered) * rows.y.size <= MOST_OFFERED_ENTRIES
+        last_basis, init = (
+            (best.offered, best.weights) if small else (final.components, final.weights)
+        )
+        final = weighed(last_basis, rows, last_basis.columns(rows.X), init).pruned()
+    return Mixture.from_weighed(
+        final,
+        estimated_gap=search.estimated_gap(final),
+        stopped=last.ended or REASONS.get(status, "the search has no more components"),
+        history=context.history,
+    )
+
+
+def _padded(weights: Array, count: int) -> Array:
+    return np.concatenate([weights, np.zeros(count - len(weights))])

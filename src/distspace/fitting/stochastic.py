@@ -1,0 +1,128 @@
+"""Algorithm 1 of the paper: projected gradient descent with Monte Carlo gradients."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distspace.fitting.fixed import columns_in_memory
+from distspace.fitting.running import REASONS, Context
+from distspace.mixture import Mixture
+from distspace.models.base import Rows, Weighed
+from distspace.models.components import Components
+from distspace.solver import project_simplex
+from distspace.solver.inputs import checked_weights
+from distspace.support.arrays import Array
+
+STEPS = 2000
+LEVEL_ODDS = 2**-1.5  # level ℓ costs 2^ℓ and has variance 4^−ℓ: both sums then converge
+
+
+@dataclass(frozen=True)
+class ProjectedGradient:
+    """Algorithm 1's settings. The step size needs none.
+
+    Attributes:
+        batch_size: Rows in each step; None for all of them.
+        draws: Draws from each component behind each of a step's two independent estimates.
+    """
+
+    batch_size: int | None = 256
+    draws: int = 1
+
+    def __post_init__(self) -> None:
+        for name, value in (("batch_size", self.batch_size), ("draws", self.draws)):
+            if value is not None and (not isinstance(value, int | np.integer) or value < 1):
+                raise ValueError(f"{name} must be a positive integer, not {value!r}")
+
+    def gradient(
+        self, components: Components, weights: Array, rows: Rows, rng: np.random.Generator
+    ) -> tuple[Array, float]:
+        """An unbiased estimate of `Ψᵀ J'(Ψα)`, and a rough one of the loss."""
+        if self.batch_size is not None and self.batch_size < len(rows):
+            batch = rows.take(np.sort(rng.choice(len(rows), self.batch_size, replace=False)))
+            # Against the batch's own total, unequal row weights would bias the estimate.
+            inflation = batch.weights.mean() / rows.weights.mean()
+        else:
+            batch, inflation = rows, 1.0
+
+        def columns(indices: Array, repeats: int = 1) -> Array:
+            values = (
+                components.evaluate(components.sample(indices, rng), batch.X)
+                for _ in range(repeats * self.draws)
+            )
+            return np.asarray(sum(values) / (repeats * self.draws))
+
+        def prediction(repeats: int) -> Array:
+            used = np.flatnonzero(weights)
+            return np.tensordot(columns(used, repeats), weights[used], axes=(1, 0))
+
+        estimate = prediction(1)
+        slope = batch.slope(estimate)
+        if not rows.loss.quadratic:
+            # J' of a noisy prediction is biased. One randomly chosen term of the telescoping sum
+            # over 1, 2, 4, ... draws removes the bias (Blanchet and Glynn).
+            level = int(rng.geometric(1 - LEVEL_ODDS)) - 1
+            left, right = prediction(2**level), prediction(2**level)
+            term = batch.slope((left + right) / 2) - (batch.slope(left) + batch.slope(right)) / 2
+            slope += term / ((1 - LEVEL_ODDS) * LEVEL_ODDS**level)
+        fresh = np.moveaxis(columns(np.arange(len(weights))), 1, -1)
+        return inflation * np.tensordot(slope, fresh, axes=slope.ndim), batch.objective(estimate)
+
+
+@dataclass(frozen=True, eq=False)
+class _Descent:
+    weights: Array
+    gradient: Array
+    loss: float
+    average: Array
+    steps: int = 0
+    squares: float = 0.0  # of the gradients so far
+    converged = False  # a noisy gradient certifies nothing
+
+    @property
+    def record(self) -> tuple[float, int, None]:
+        gap = float(self.gradient @ self.weights - self.gradient.min())
+        return gap, int(np.count_nonzero(self.weights)), None
+
+
+def descended(
+    components: Components, rows: Rows, init: Any, method: ProjectedGradient, context: Context
+) -> Mixture:
+    """Run to the step or time limit, then measure the loss and the gap on the full columns.
+
+    The step is `D/√(Σ‖g‖²)`, with `D = √2` the simplex's diameter (AdaGrad). The iterates are
+    averaged, late ones counting most. The expected excess loss falls as `steps^−1/2`.
+    """
+    count = len(components)
+    start = (
+        np.full(count, 1 / count) if init is None else checked_weights("init", init, count, None)
+    )
+
+    def estimate(weights: Array) -> tuple[Array, float]:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            gradient, loss = method.gradient(components, weights, rows, context.rng)
+        if not np.isfinite(gradient).all():
+            raise FloatingPointError(
+                "Algorithm 1 met a gradient that is not finite, as the log score does where a row "
+                "is left without likelihood; use the default method"
+            )
+        return gradient, loss
+
+    def step(state: _Descent) -> _Descent:
+        direction = state.gradient - state.gradient.mean()  # the projection ignores a constant
+        squares = state.squares + float(direction @ direction)
+        weights = project_simplex(state.weights - np.sqrt(2 / (squares or 1)) * direction)
+        average = state.average + 4 / (state.steps + 4) * (weights - state.average)
+        return _Descent(weights, *estimate(weights), average, state.steps + 1, squares)
+
+    last, status = context.run(_Descent(start, *estimate(start), start), step, STEPS)
+    weights = last.average / last.average.sum()
+    columns = columns_in_memory(components, rows)
+    unscored = Weighed(components, rows, columns, weights, np.nan, np.nan)
+    gradient = unscored.gradient(columns)
+    loss, gap = rows.objective(unscored.prediction), float((gradient - gradient.min()) @ weights)
+    mixture = Mixture(
+        components, weights, loss, gap, stopped=REASONS[status], history=context.history
+    )
+    return mixture.measured_on(rows)

@@ -1,0 +1,70 @@
+"""A model from a NumPy function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from distspace.basis import checked_bounds
+from distspace.basis.envelopes import as_envelope
+from distspace.models.bounded import BoundedModel
+from distspace.models.integrated import require_nodes
+from distspace.support.arrays import Array
+from distspace.support.stored import UserCode
+
+
+class FunctionModel(BoundedModel, UserCode):
+    """`u_w(x) = fn(w, X)`, for `w` in a box. No derivative is needed.
+
+    Args:
+        fn: Takes `w`, (k, p), and `X`, (N, d); returns (N, k), or (N, k, outputs). It is called on
+            blocks of rows, so each row's values must depend on that row alone.
+        bounds: One finite (low, high) a parameter. `fn` is never called outside them.
+        shape: The envelope of components that `fit` grows. Points need no integration.
+        nodes: The most values of `w` at which one component is integrated. By default 16, 64 and
+            125 Gauss nodes for one, two and three axes, and 256 Sobol nodes beyond.
+    """
+
+    def __init__(
+        self,
+        fn: Callable[[Array, Array], ArrayLike],
+        bounds: ArrayLike,
+        *,
+        shape: Any = "point",
+        nodes: int | None = None,
+    ) -> None:
+        if not callable(fn):
+            raise TypeError(f"fn must be a function of (w, X), not a {type(fn).__name__}")
+        as_envelope(shape)
+        require_nodes(nodes)
+        self.fn, self._bounds, self.shape, self.nodes = fn, checked_bounds(bounds), shape, nodes
+
+    @property
+    def bounds(self) -> Array:
+        return self._bounds
+
+    def evaluate(self, w: Array, X: Array) -> Array:
+        values = np.asarray(self.fn(_read_only(w), _read_only(X)))
+        if values.shape[:2] != (len(X), len(w)) or values.ndim > 3:
+            raise ValueError(
+                f"fn returned shape {values.shape} for {len(X)} rows and {len(w)} parameter "
+                f"vectors, the first of them w = {w[0].tolist()}; expected ({len(X)}, {len(w)}) "
+                f"or ({len(X)}, {len(w)}, outputs)"
+            )
+        if values.dtype.kind not in "biuf":
+            raise ValueError(f"fn returned {values.dtype} at w = {w[0].tolist()}; expected reals")
+        if not np.isfinite(values).all():
+            place = tuple(np.argwhere(~np.isfinite(values))[0])
+            raise ValueError(
+                f"fn returned {values[place]} at w = {w[place[1]].tolist()} and "
+                f"x = {X[place[0]].tolist()}; it must be finite everywhere within the bounds"
+            )
+        return values
+
+
+def _read_only(array: Array) -> Array:
+    """A function that worked in place would otherwise change the basis or the data."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,124 @@
+"""A factorised distribution: independent blocks of parameters, each block a mixture."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from distspace.basis import ProductBasis
+from distspace.basis.nodes import sobol_points
+from distspace.models.integrated import Integrated, Parametric, mixture_density
+from distspace.support.arrays import Array, blocks, require_array
+from distspace.support.stored import stored
+
+PRODUCT_NODES = 1024
+EVALUATIONS_PER_BLOCK = 1 << 13
+
+
+@stored("product-components")
+@dataclass(frozen=True, eq=False)
+class Product(Integrated):
+    """One component, `Π_j Σ_i factors[j][i]·φ_ji(w_j)`, integrated on scrambled Sobol nodes.
+
+    Attributes:
+        factors: The weights of each block; of a tied basis, the one set that all blocks share.
+    """
+
+    model: Parametric
+    basis: ProductBasis
+    factors: tuple[Array, ...]
+    nodes: int | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.basis, ProductBasis):
+            raise ValueError("a factorised distribution needs a basis from Basis.product")
+        self.require_consistent(self.basis.bounds)
+        if len(self.factors) != (1 if self.basis.tied else len(self.basis.layout)):
+            raise ValueError("give one set of weights a block, or one in all if they are tied")
+        for block, weights in zip(self.basis.blocks, self._weights, strict=True):
+            require_array("a block's weights", weights, np.float64, (len(block),))
+            if (weights < 0).any() or abs(weights.sum() - 1) > 1e-9:
+                raise ValueError("each block's weights must be non-negative and sum to one")
+
+    def __len__(self) -> int:
+        return 1
+
+    @property
+    def _weights(self) -> tuple[Array, ...]:
+        return self.factors * len(self.basis.layout) if self.basis.tied else self.factors
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        ends = np.cumsum([len(block.bounds) for block in self.basis.blocks]).tolist()
+        return [slice(start, stop) for start, stop in zip([0, *ends], ends, strict=False)]
+
+    @property
+    def _dimensions(self) -> int:
+        return len(self._spans) + int(self._spans[-1].stop)
+
+    def _levels(self, fresh: bool = False) -> Array:
+        nodes = (self.nodes or PRODUCT_NODES) * (4 if fresh else 1)
+        return sobol_points(nodes, self._dimensions, int(fresh))
+
+    def _points(self, levels: Array) -> Array:
+        """Parameters from uniform `levels`: first one a block, to pick; then one a parameter."""
+        within, parts = levels[:, len(self._spans) :], []
+        for j, (block, weights) in enumerate(zip(self.basis.blocks, self._weights, strict=True)):
+            totals = np.cumsum(weights)
+            picked = np.searchsorted(totals / totals[-1], levels[:, j], side="right")
+            parts.append(block.quantiles(picked, within[:, self._spans[j]]))
+        return np.concatenate(parts, axis=1)
+
+    def _average(self, levels: Array, X: Array) -> Array:
+        equal = np.full((1, len(levels)), 1 / len(levels))
+        return self.model.averages(self._points(levels)[None], equal, X)
+
+    def columns(self, X: Any) -> Array:
+        return self._average(self._levels(), self.model.checked_inputs(X))
+
+    def fresh_columns(self, X: Array) -> Array:
+        return self._average(self._levels(fresh=True), X)
+
+    def derivative(self, factor: int, X: Array, rng: np.random.Generator) -> Array:
+        """The derivative of the prediction in `factors[factor]`, up to one function of `x`.
+
+        It is the mean of `u_w` with one block drawn from each component in turn, summed over the
+        blocks that have these weights. A large block uses only some of the nodes.
+        """
+        sharing = rng.permutation(len(self._spans)) if self.basis.tied else [factor]
+        size = len(self.factors[factor])
+        levels = self._levels()
+        count = min(len(levels), max(4, EVALUATIONS_PER_BLOCK // size))
+        if count < len(levels):
+            levels = sobol_points(count, self._dimensions, 2)
+        base, within = self._points(levels), levels[:, len(self._spans) :]
+        parts = []
+        for part in blocks(size, base.size):
+            own = np.arange(size)[part]
+            points = np.repeat(base[None], len(own), axis=0)
+            for turn, j in enumerate(sharing[:count]):
+                nodes, span = slice(turn, None, len(sharing)), self._spans[j]
+                own_levels = within[nodes, span]
+                drawn = self.basis.blocks[j].quantiles(
+                    own.repeat(len(own_levels)), np.tile(own_levels, (len(own), 1))
+                )
+                points[:, nodes, span] = drawn.reshape(len(own), *own_levels.shape)
+            shares = np.full(points.shape[:2], len(sharing) / count)
+            parts.append(self.model.averages(points, shares, X))
+        return np.concatenate(parts, axis=1)
+
+    def sample(self, indices: Array, rng: np.random.Generator) -> Array:
+        return self._points(rng.random((len(indices), self._dimensions)))
+
+    def take(self, indices: Array) -> Self:
+        return self
+
+    def density(self, weights: Array, points: Array, axes: Sequence[int]) -> Array:
+        result = np.full(len(points), weights[0])
+        for block, factor, span in zip(self.basis.blocks, self._weights, self._spans, strict=True):
+            if places := [k for k, axis in enumerate(axes) if span.start <= axis < span.stop]:
+                own = [axes[k] - span.start for k in places]
+                result *= mixture_density(block, factor, points[:, places], own)
+        return result

@@ -1,0 +1,120 @@
+"""The default search: scan the box for low `g(w) = Σ J'·u_w`, then refine without gradients."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from distspace.basis import Basis
+from distspace.models.base import Reweigh, Rows, Search, Weighed
+from distspace.models.components import Components
+from distspace.models.integrated import BasisComponents, Parametric
+from distspace.models.sliding import slid
+from distspace.support.arrays import Array, blocks
+
+STARTS = 8  # of each sort: the scan's best local minima, and present centres
+REFINEMENTS = 10
+
+
+class BoundedSearch(Search):
+    """It needs only the model's bounds and values. It is not a global search."""
+
+    def __init__(self, model: Parametric, rows: Rows, rng: np.random.Generator) -> None:
+        self.model, self.rows, self.rng = model, rows, rng
+        self.bounds = model.bounds
+        self.span = np.ptp(self.bounds, axis=1)
+        self.scan_size = min(128 * len(self.bounds), 1024)
+
+    def scan(self) -> Array:
+        """Fresh points all over the box, (k, p): a Latin hypercube."""
+        strata = np.tile(np.arange(self.scan_size)[:, None], len(self.bounds))
+        levels = (self.rng.permuted(strata, axis=0) + self.rng.random(strata.shape)) / len(strata)
+        low, high = self.bounds.T
+        points = low + self.span * levels
+        # A positive range over several decades is scanned by decade too.
+        wide = (low > 0) & (high > 30 * low)
+        points[::2, wide] = low[wide] * (high[wide] / low[wide]) ** levels[::2, wide]
+        return np.asarray(np.clip(points, low, high))
+
+    def first(self) -> Components:
+        points = self.scan()[:128]
+        return self._components(points, self.span * len(points) ** (-1 / len(self.span)))
+
+    def resume(self, earlier: Components) -> Components:
+        if not isinstance(earlier, BasisComponents):
+            raise ValueError("a warm start needs a mixture over a Basis")
+        return self.join(self.model.paired(earlier.basis), self.first())
+
+    def propose(self, current: Weighed, seconds_left: float) -> Components | None:
+        points, _ = self._lowest(current)
+        # Widths from a tenth of each axis down to a thousandth; sliding tunes them.
+        widths = 10 ** self.rng.uniform(-3, -1, (len(points), 1))
+        return self._components(points, self.span * widths)
+
+    def join(self, old: Components, new: Components) -> Components:
+        assert isinstance(old, BasisComponents)
+        assert isinstance(new, BasisComponents)
+        return replace(new, basis=replace(old.basis, bounds=new.basis.bounds) | new.basis)
+
+    def slide(self, current: Weighed, reweigh: Reweigh) -> Weighed:
+        return slid(current, reweigh, self.rng)
+
+    def estimated_gap(self, current: Weighed) -> float:
+        lowest = self._lowest(current)[1].min()
+        return max(current.gap, float(np.vdot(current.slope, current.prediction) - lowest))
+
+    def _components(self, centres: Array, scales: Array) -> Components:
+        return self.model.paired(Basis.at(self.bounds, centres, scales, self.model.shape))
+
+    def _gradient(self, current: Weighed, points: Array) -> Array:
+        """`g(w)` for `points`, (..., p)."""
+        flat = points.reshape(-1, points.shape[-1])
+        parts = [
+            current.gradient(self.model.at(flat[part], current.rows.X))
+            for part in blocks(len(flat), current.prediction.size)
+        ]
+        return np.concatenate(parts).reshape(points.shape[:-1])
+
+    def _lowest(self, current: Weighed) -> tuple[Array, Array]:
+        """Local minima of `g`, and its values there."""
+        assert isinstance(current.components, BasisComponents)
+        scanned = self.scan()
+        values = self._gradient(current, scanned)
+        dips = _local_minima((scanned - self.bounds[:, 0]) / self.span, values)[:STARTS]
+        centres = self.rng.permutation(current.components.basis.centres)[:STARTS]
+        points = np.concatenate([scanned[dips], centres])
+        values = np.concatenate([values[dips], self._gradient(current, centres)])
+        steps = np.full(len(points), 0.5 * len(scanned) ** (-1 / len(self.span)))
+        for _ in range(REFINEMENTS):
+            if not len(live := np.flatnonzero(steps > 1e-5)):
+                break
+            points[live], values[live], steps[live] = self._refined(
+                current, points[live], values[live], steps[live]
+            )
+        return points, values
+
+    def _refined(
+        self, current: Weighed, points: Array, values: Array, steps: Array
+    ) -> tuple[Array, Array, Array]:
+        """Try a step each way along each axis, then towards the low point of their parabolas."""
+        reach = steps[:, None] * self.span
+        compass = np.concatenate([np.eye(len(self.span)), -np.eye(len(self.span))])
+        trials = np.clip(points[:, None] + reach[:, None] * compass, *self.bounds.T)
+        found = self._gradient(current, trials)
+        up, down = np.split(found - values[:, None], 2, axis=1)
+        bend = np.maximum(up + down, np.abs(up - down) / 4 + 1e-300)  # at most two steps
+        move = (down - up) / (2 * bend) * reach
+        leaps = np.clip(points[:, None] + move[:, None] * [[0.4], [1], [2]], *self.bounds.T)
+        trials = np.concatenate([points[:, None], trials, leaps], axis=1)
+        found = np.concatenate([values[:, None], found, self._gradient(current, leaps)], axis=1)
+        best = np.arange(len(points)), found.argmin(axis=1)
+        moved = (np.abs(trials[best] - points) / self.span).max(axis=1)
+        return trials[best], found[best], np.clip(moved * 0.7, steps / 6, 0.25)
+
+
+def _local_minima(places: Array, values: Array) -> Array:
+    """The points that none of their nearest neighbours undercuts, lowest first."""
+    lengths = (places**2).sum(axis=1)
+    distances = lengths[:, None] + lengths - 2 * places @ places.T
+    neighbours = np.argpartition(distances, min(6, len(places) - 1), axis=1)[:, :7]
+    order = np.argsort(values)
+    return order[(values <= values[neighbours].min(axis=1))[order]]

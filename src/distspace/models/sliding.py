@@ -1,0 +1,128 @@
+"""Move centres and scales to lower the loss: damped Newton steps from finite differences."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from distspace.models.base import Reweigh, Weighed
+from distspace.models.integrated import BasisComponents
+from distspace.support.arrays import Array
+
+MOST_COORDINATES = 384
+MOST_ENTRIES = 1 << 24
+DIFFERENCE = 1e-4
+NARROWEST = 1e-4  # a scale's floor, as a share of its axis
+MERGE_DISTANCE = 1e-3
+
+
+def slid(current: Weighed, reweigh: Reweigh, rng: np.random.Generator, steps: int = 6) -> Weighed:
+    """`current` after at most `steps` steps, each followed by an exact solve for the weights."""
+    damping = 1e-4
+    for _ in range(steps):
+        system = _NewtonSystem(current, rng)
+        for _ in range(4):
+            trial = reweigh(system.moved(damping), current.weights).pruned()
+            if trial.loss < current.loss:
+                break
+            damping *= 30
+        else:
+            break
+        gain, current, damping = current.loss - trial.loss, trial, damping / 10
+        if gain < 1e-8 * abs(current.loss):
+            break
+    return _merged(current, reweigh)
+
+
+class _NewtonSystem:
+    """A quadratic model of the loss in some centres and scales, with the weights free too."""
+
+    def __init__(self, current: Weighed, rng: np.random.Generator) -> None:
+        assert isinstance(current.components, BasisComponents)
+        self.components = current.components
+        basis = self.components.basis
+        span = np.ptp(basis.bounds, axis=1)
+        self.values = np.stack([basis.centres, basis.scales])
+        chosen = np.argwhere(self.components.movable)
+        most = np.clip(MOST_ENTRIES // current.prediction.size, 8, MOST_COORDINATES)
+        if len(chosen) > most:  # whole components, a different few each time
+            chosen = chosen[np.argsort(rng.permutation(len(basis))[chosen[:, 1]])[:most]]
+        self.kind, self.owner, self.axis = chosen.T
+        self.low = np.stack([basis.bounds[:, 0], NARROWEST * span])[self.kind, self.axis]
+        self.high = np.stack([basis.bounds[:, 1], span])[self.kind, self.axis]
+        self.start = self.values[self.kind, self.owner, self.axis]
+        self.unit = np.clip(np.abs(self.start), 1e-2 * span[self.axis], span[self.axis])
+
+        first, second = self._derivatives(current)
+        weights = current.weights[self.owner]
+        heaviest = current.weights.argmax()
+        exchanges = np.delete(current.columns, heaviest, axis=1) - current.columns[:, [heaviest]]
+        directions = np.concatenate([first, exchanges], axis=1)
+        whitened = current.rows.whitened(current.prediction, directions)
+        self.hessian, self.gradient = whitened.T @ whitened, current.gradient(directions)
+        # The unknowns are weight × displacement. A column's own curvature counts if convex.
+        moves = np.arange(len(weights))
+        self.hessian[moves, moves] += np.maximum(current.gradient(second), 0) / weights
+        self.weights = weights
+
+    def _derivatives(self, current: Weighed) -> tuple[Array, Array]:
+        """Each column's first and second derivative in its coordinate, from two inner points."""
+        h = DIFFERENCE * self.unit
+        up = np.where(self.start + h > self.high, -2.0, 1.0)
+        down = np.where(self.start - h < self.low, 2.0, -1.0)
+        own, slopes = current.columns[:, self.owner], []
+        spread = (-1,) + (1,) * (own.ndim - 2)
+        for offset in (up, down):
+            values = self.values[:, self.owner]
+            values[self.kind, np.arange(len(h)), self.axis] += offset * h
+            basis = self.components.basis
+            basis = replace(
+                basis, centres=values[0], scales=values[1], kinds=basis.kinds[self.owner]
+            )
+            columns = replace(self.components, basis=basis).columns(current.rows.X)
+            slopes.append((columns - own) / (offset * DIFFERENCE).reshape(spread))
+        second = (slopes[0] - slopes[1]) * (2 / DIFFERENCE / (up - down)).reshape(spread)
+        return slopes[0] - second * (up * DIFFERENCE / 2).reshape(spread), second
+
+    def moved(self, damping: float) -> BasisComponents:
+        """The components after one step. A coordinate that pushes against its bound stays."""
+        count = len(self.start)
+        push = self.gradient[:count]
+        free = np.diag(self.hessian) > 0
+        free[:count] &= np.where(push > 0, self.start > self.low, self.start < self.high)
+        root = np.sqrt(np.diag(self.hessian)[free])
+        ridge = np.where(np.flatnonzero(free) < count, damping, 0) + 1e-12
+        scaled = self.hessian[np.ix_(free, free)] / root / root[:, None] + np.diag(ridge)
+        step = np.zeros(len(free))
+        step[free] = np.linalg.solve(scaled, -self.gradient[free] / root) / root
+        values = self.values.copy()
+        shift = np.clip(step[:count] / self.weights * self.unit, *np.outer([-1, 1], self._reach))
+        values[self.kind, self.owner, self.axis] = np.clip(self.start + shift, self.low, self.high)
+        basis = replace(self.components.basis, centres=values[0], scales=values[1])
+        return replace(self.components, basis=basis)
+
+    @property
+    def _reach(self) -> Array:
+        """How far one step may go: a light component would otherwise be thrown far."""
+        return np.where(self.kind == 0, (self.high - self.low) / 4, self.start * 0.75)
+
+
+def _merged(current: Weighed, reweigh: Reweigh) -> Weighed:
+    """Components that have slid together become one, if that costs nothing."""
+    components = current.components
+    assert isinstance(components, BasisComponents)
+    basis = components.basis
+    values = np.stack([basis.centres, basis.scales], axis=1)
+    places = (values / np.ptp(basis.bounds, axis=1)).reshape(len(basis), -1)
+    leaders = np.array(
+        [(np.abs(places - place).max(axis=1) < MERGE_DISTANCE).argmax() for place in places]
+    )
+    kept, group = np.unique(leaders, return_inverse=True)
+    if len(kept) == len(basis):
+        return current
+    shares = (group == np.arange(len(kept))[:, None]) * current.weights
+    weights = shares.sum(axis=1)
+    centres, scales = np.tensordot(shares / weights[:, None], values, axes=1).swapaxes(0, 1)
+    centres = np.clip(centres, *basis.bounds.T)
+    basis = replace(basis, centres=centres, scales=scales, kinds=basis.kinds[kept])
+    trial = reweigh(replace(components, basis=basis), weights).pruned()
+    return trial if trial.loss <= current.loss + 1e-8 * abs(current.loss) else current

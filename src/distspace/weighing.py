@@ -1,0 +1,110 @@
+"""Solve the weights of components on rows, with or without a limit on how many are used."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distspace.models.base import Reweigh, Rows, Weighed
+from distspace.models.components import Components
+from distspace.solver import Solution, solve_quietly
+from distspace.support.arrays import Array
+
+SWAP_ROUNDS = 3
+INNER_STEPS = 100  # these solves are steps of a search, and each reports its gap
+
+
+def solve_on(rows: Rows, columns: Any, init: Any = None, **options: Any) -> Solution:
+    """`solve`, for the targets, weights and loss of `rows`."""
+    y = rows.y if rows.loss.needs_targets else None
+    return solve_quietly(
+        columns, y, loss=rows.loss, sample_weight=rows.weights, init=init, **options
+    )
+
+
+def weighed(
+    components: Components,
+    rows: Rows,
+    columns: Array,
+    init: Array | None,
+    max_seconds: float | None = None,
+) -> Weighed:
+    """The best weights for `components`, whose columns on `rows` are `columns`."""
+    solution = solve_on(rows, columns, init, max_steps=INNER_STEPS, max_seconds=max_seconds)
+    return Weighed(components, rows, columns, solution.weights, solution.loss, solution.gap)
+
+
+def _tried(components: Components, rows: Rows, columns: Array, init: Array) -> Weighed:
+    """`weighed`, with an infinite loss where some row is left without any likelihood."""
+    if not rows.loss.needs_targets and not np.isfinite(rows.objective(columns.mean(axis=1))):
+        return Weighed(components, rows, columns, init, np.inf, np.inf)
+    return weighed(components, rows, columns, init)
+
+
+def reweigher(rows: Rows) -> Reweigh:
+    """The function through which a search tries other components on `rows`."""
+    return lambda components, init: _tried(components, rows, components.columns(rows.X), init)
+
+
+def limited(full: Weighed, limit: int) -> Weighed:
+    """At most `limit` of the components. The best subset is hard to find, so this one is greedy.
+
+    Drop the components that the others replace best; then try a few rounds of exchanges.
+    """
+
+    def on(indices: Array, weights: Array) -> tuple[Array, Weighed]:
+        taken, init = full.components.take(indices), weights / weights.sum()
+        trial = _tried(taken, full.rows, full.columns[:, indices], init)
+        return indices[trial.weights > 0], trial.pruned()
+
+    used = np.flatnonzero(full.weights)
+    if len(used) <= limit:
+        return full.pruned()
+    kept, best = _thinned(used, full.pruned(), limit, on)
+    for _ in range(SWAP_ROUNDS):
+        if not np.isfinite(best.loss):
+            raise ValueError(f"{limit} components leave some row without likelihood; allow more")
+        weights = np.zeros(len(full.weights))
+        weights[kept] = best.weights
+        wider = np.union1d(kept, np.argsort(best.gradient(full.columns))[: max(2, limit // 2)])
+        indices, trial = _thinned(*on(wider, weights[wider]), limit, on)
+        if not trial.loss < best.loss:
+            break
+        kept, best = indices, trial
+    return best
+
+
+def _thinned(
+    indices: Array,
+    current: Weighed,
+    limit: int,
+    on: Callable[[Array, Array], tuple[Array, Weighed]],
+) -> tuple[Array, Weighed]:
+    while len(indices) > limit and current.loss != np.inf:
+        kept = _hardest_to_replace(current, len(indices) - max(1, (len(indices) - limit) // 2))
+        indices, current = on(indices[kept], current.weights[kept])
+    return indices, current
+
+
+def _hardest_to_replace(current: Weighed, count: int) -> Array:
+    """`count` components, after dropping one at a time whichever costs least to second order.
+
+    Dropping `k` costs `α_k²/2P_kk`, with `P` the inverse Hessian over steps that sum to zero.
+    """
+    whitened = current.rows.whitened(
+        current.prediction, current.columns - current.prediction[:, None]
+    )
+    hessian = whitened.T @ whitened
+    size = np.trace(hessian) / len(hessian) or 1.0
+    inverse = np.linalg.inv(hessian / size + 1 + 1e-12 * np.eye(len(hessian)))
+    sums = inverse.sum(axis=1)
+    inverse -= np.outer(sums, sums) / sums.sum()
+    weights, alive = current.weights.copy(), np.ones(len(hessian), dtype=bool)
+    while alive.sum() > count:
+        diagonal = np.maximum(np.diag(inverse), 1e-12)
+        drop = np.where(alive, weights**2 / diagonal, np.inf).argmin()
+        change = inverse[drop] / diagonal[drop]
+        weights -= weights[drop] * change
+        inverse -= np.outer(change, inverse[drop])
+        alive[drop] = False
+    return np.flatnonzero(alive)
