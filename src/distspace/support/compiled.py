@@ -1,12 +1,15 @@
 """The one way in which kernels are compiled.
 
 Kernels are serial and release the GIL; `threads` spreads them over cores. Numba's cache notices
-edits only in a kernel's own file, so a kernel calls no kernel from another file.
+edits only in a kernel's own file, so each cached name carries a digest of the compiled code in its
+folder, and a kernel calls no kernel from another folder.
 """
 
 import functools
 import logging
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -18,8 +21,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 
 
+@functools.cache
+def _digest(folder: Path) -> str:
+    sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
+    compiled = (source for source in sources if b"@kernel" in source or b"llvmlite" in source)
+    return f"{zlib.crc32(b''.join(compiled)):08x}"
+
+
 def kernel(function: Function) -> Function:
     """Compile `function` on first call, and cache it where a folder is writable."""
+    function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename).parent)
     compile_ = functools.partial(numba.njit, nogil=True, fastmath=_FAST_MATH, error_model="numpy")
     try:
         return cast(Function, compile_(cache=True)(function))
@@ -28,7 +39,7 @@ def kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """A small helper that only kernels of the same file call."""
+    """A small helper that only kernels call."""
     options = {"fastmath": _FAST_MATH, "error_model": "numpy", "forceinline": True}
     return cast(Function, numba.njit(no_cpython_wrapper=True, **options)(function))
 

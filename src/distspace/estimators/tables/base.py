@@ -1,21 +1,22 @@
 """What the regressor and the classifier share."""
 
+import copy
 import numbers
-import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from distspace.estimators.tables.crossfit import Crossfit, Problem
-from distspace.estimators.tables.efforts import Plan, plan_for
+from distspace.estimators.tables.distilling import distilled
 from distspace.estimators.tables.encoding import Encoder, keep_levels
 from distspace.estimators.tables.fitted import FittedTable
+from distspace.estimators.tables.folding import fold_table
 from distspace.estimators.tables.frames import (
     Column,
     as_table,
@@ -23,7 +24,6 @@ from distspace.estimators.tables.frames import (
     infer_columns,
     read_table,
 )
-from distspace.estimators.tables.rows import Rows, Split
 from distspace.losses import Loss
 from distspace.mixture import Mixture
 from distspace.models.tabular.family import Deadline, Targets
@@ -79,7 +79,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             sample_weight: One weight a row. A weight of 2 is the same as the row twice.
             groups: Rows of one group are held out together.
         """
-        deadline = self._deadline()
+        deadline = Deadline.after(self.time_limit)
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
@@ -91,7 +91,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         columns = infer_columns(table)
         values = read_table(table, columns)
         columns = keep_levels(columns, values, 1, weights > 0)
-        rows, splits, plan = self._fold(values, y, weights, groups, max(len(labels), 1), seed)
+        rows, splits, plan = fold_table(values, y, weights, groups, self.cv, self.effort, seed)
 
         values = values.take(rows.indices, axis=1)
         encoder = Encoder.fit(keep_levels(columns, values, 2, rows.counts), values)
@@ -127,45 +127,6 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         self.oof_prediction_ = by_row[rows.owners]
         return self
 
-    def _deadline(self) -> Deadline:
-        if self.time_limit is None:
-            return Deadline()
-        if not isinstance(self.time_limit, numbers.Real) or not self.time_limit > 0:
-            raise ValueError(
-                f"time_limit must be a positive number of seconds, not {self.time_limit!r}"
-            )
-        return Deadline(time.time() + self.time_limit)
-
-    def _fold(
-        self, values: Array, y: Array, weights: Array, groups: Any, classes: int, seed: int
-    ) -> tuple[Rows, list[Split], Plan]:
-        own_folds = groups is None and (self.cv is None or isinstance(self.cv, numbers.Integral))
-        rows = Rows.merged(values, y, weights) if own_folds else Rows.as_given(weights)
-        observations = int(rows.counts.sum())
-        if observations < 2:
-            raise ValueError("fitting needs two or more distinct rows of weight; there is 1 sample")
-        plan = plan_for(self.effort, len(rows.indices), classes)
-        folds, fitted_folds = plan.folds, plan.fitted_folds
-        if isinstance(self.cv, numbers.Integral):
-            folds = fitted_folds = int(self.cv)
-            if folds < 2:
-                raise ValueError(f"cv must be 2 or more, not {self.cv}")
-        elif self.cv is not None:
-            from sklearn.model_selection import check_cv
-
-            splitter = check_cv(self.cv, y, classifier=is_classifier(self))
-            return rows, rows.splits_of(splitter.split(values.T, y, groups)), plan
-
-        rng = np.random.default_rng(seed)
-        if own_folds:
-            rows, fold = rows.dealt(y[rows.indices], folds, rng)
-        else:
-            fold = rows.dealt_by_group(groups, folds, rng)
-        held = np.unique(fold)[:fitted_folds]
-        if np.ptp(fold) == 0:  # every observation is the same one
-            return rows, [(np.arange(len(fold)),) * 2], plan
-        return rows, [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in held], plan
-
     def _checked(self, X: Any) -> Any:
         """`X` as a table with the fitted columns, in their order."""
         check_is_fitted(self)
@@ -188,6 +149,19 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     def _predict(self, X: Any) -> Array:
         table = self._checked(X)
         return self._answers(self.fitted_.loss, self.fitted_.predict(table, self.n_jobs))
+
+    def compress(self, count: int, X: Any) -> Self:
+        """A copy with at most `count` components: soft trees grown to predict as this one does.
+
+        `X` holds rows like those to be predicted, such as the training rows. The copy's
+        `mixture_.compression_error` is how far the mean moved (root mean square) on a tenth of
+        them that the trees did not grow on. Its out-of-fold figures remain this estimator's.
+        """
+        if not isinstance(count, numbers.Integral) or count < 1:
+            raise ValueError(f"the number of components must be a positive integer, not {count!r}")
+        values, small = read_table(self._checked(X), self.columns_), copy.copy(self)
+        small.fitted_ = distilled(self.fitted_, int(count), values, thread_count(self.n_jobs))
+        return small
 
     def encode(self, X: Any) -> Array:
         """The encoded columns, which are what `mixture_.predict` takes."""

@@ -9,6 +9,7 @@ from sklearn.utils.validation import column_or_1d
 from distspace.estimators.tables.base import TableEstimator, Task, binned_means
 from distspace.estimators.tables.frames import is_missing
 from distspace.estimators.tables.limits import MAX_CLASSES, check_size
+from distspace.estimators.tables.partitions import by_partition
 from distspace.losses import Logistic, Loss, Softmax
 from distspace.models.tabular.family import Targets
 from distspace.support.arrays import Array
@@ -44,10 +45,12 @@ class DistributionClassifier(ClassifierMixin, TableEstimator):  # type: ignore[m
     def classes_(self) -> Array:
         return np.array(self.fitted_.labels)
 
+    @by_partition
     def predict_proba(self, X: Any) -> Array:
         """One probability for each of `classes_`."""
         return self._predict(X)
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """The likeliest label of each row."""
         likeliest = self.predict_proba(X).argmax(axis=1)

@@ -4,7 +4,7 @@ A column is one stage of one family: on each row, the prediction of the fold tha
 One solve over the simplex picks both the blend of families and how far to follow each.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from joblib import Parallel, delayed
 
 from distspace.estimators.tables.encoding import Encoder
 from distspace.estimators.tables.fold_features import FoldFeatures
-from distspace.estimators.tables.rows import Split
+from distspace.estimators.tables.folding import Split
 from distspace.mixture import Mixture
 from distspace.models.components import Union
 from distspace.models.tabular.family import Deadline, Family, Fold, Path, Targets
@@ -25,7 +25,7 @@ from distspace.support.threads import serial_blas, thread_map
 
 SCOUT_FOLDS = 2  # every family runs on these; only those that earn weight run on the rest
 LEAST_WEIGHT = 0.04  # a family with less is not worth its time, in fitting or in predicting
-PENALTY = 3.0  # times loss·‖α‖²/N, because an exact optimum overfits the held-out rows
+PENALTY = 15.0  # times loss·‖α‖²/N, because an exact optimum overfits the held-out rows
 STRETCH = 1.3  # each family's last stage is also offered this much bolder: a mean shrinks
 MOST_SOLVED_ENTRIES = 200_000
 
@@ -47,14 +47,19 @@ class Problem:
 
     def grow(self, family: Family, fold: int, features: FoldFeatures, stream: int) -> Path:
         rows, held = self.splits[fold]
-        view, learned = features.views[family.smooth]
+        view, rng = (
+            features.views[family.smooth],
+            np.random.default_rng([self.seed, fold, stream + 1]),
+        )
         with serial_blas():
-            grown_on = view.joined(self.encoded[np.ix_(view.direct, rows)], learned)
+            grown_on = self.encoded[np.ix_(view.direct, rows)]
+            grown_on = view.joined(grown_on, features.learned[: view.width - len(view.direct)])
             held_out = view.features(self.encoded.take(held, axis=1)), self.targets.take(held)
-            rng = np.random.default_rng([self.seed, fold, stream + 1])
-            return family.grow(
+            path = family.grow(
                 Fold(grown_on, self.targets.take(rows), *held_out, rng, self.deadline)
             )
+        path.finished = not self.deadline.passed()
+        return path
 
 
 class Candidate(NamedTuple):
@@ -76,25 +81,36 @@ class Crossfit:
     def run(self, jobs: int, report: Report) -> None:
         folds = range(len(self.problem.splits))
         for stretch in (folds[:SCOUT_FOLDS], folds[SCOUT_FOLDS:]):
-            if stretch and not (self.views and self.problem.deadline.passed()):
-                for share, name in self._grow(stretch, jobs):
-                    report((stretch.start + share * len(stretch)) / len(folds), name)
-                self._weigh(self._candidates())
-                self._drop_the_idle()
+            if not stretch or (self.views and self.problem.deadline.passed()):
+                break
+            for fold, paths, views in self._grow(stretch, jobs, report):
+                if fold >= SCOUT_FOLDS and not all(path.finished for path in paths):
+                    break  # a fold that the time limit cut short would spoil the average
+                self.views.append(views)
+                for index, path in zip(self.paths, paths, strict=True):
+                    self.paths[index].append(path)
+            self._weigh(self._candidates())
+            self._drop_the_idle()
 
-    def _grow(self, folds: range, jobs: int) -> Iterator[tuple[float, str]]:
-        features = thread_map(self.problem.learn_features, folds, jobs)
-        self.views += [{key: pair[0] for key, pair in found.views.items()} for found in features]
-        tasks = [
-            (index, *pair) for index in self.paths for pair in zip(folds, features, strict=True)
-        ]
-        grow = delayed(self.problem.grow)
-        results = Parallel(jobs, prefer="threads", return_as="generator", batch_size=1)(
-            grow(self.families[index], fold, found, index) for index, fold, found in tasks
+    def _grow(
+        self, folds: range, jobs: int, report: Report
+    ) -> list[tuple[int, list[Path], dict[bool, View]]]:
+        features = dict(
+            zip(folds, thread_map(self.problem.learn_features, folds, jobs), strict=True)
         )
-        for done, ((index, _, _), path) in enumerate(zip(tasks, results, strict=True), 1):
-            self.paths[index].append(path)
-            yield done / len(tasks), self.families[index].name
+        tasks = [(index, fold) for fold in folds for index in self.paths]
+        if folds.start == 0 or self.problem.deadline.at == np.inf:
+            tasks.sort()  # slowest family first; under a time limit, whole folds matter more
+        results = Parallel(jobs, prefer="threads", return_as="generator", batch_size=1)(
+            delayed(self.problem.grow)(self.families[index], fold, features[fold], index)
+            for index, fold in tasks
+        )
+        grown = {}
+        for task, path in zip(tasks, results, strict=True):
+            grown[task] = path
+            done = folds.start + len(folds) * len(grown) / len(tasks)
+            report(done / len(self.problem.splits), self.families[task[0]].name)
+        return [(k, [grown[index, k] for index in self.paths], features[k].views) for k in folds]
 
     @property
     def held_rows(self) -> Array:
@@ -111,7 +127,7 @@ class Crossfit:
     def _scores(self, candidate: Candidate) -> Array:
         """A fold that stopped before the stage stands at its last one."""
         stages = [path.held_scores[: candidate.stage + 1] for path in self.paths[candidate.family]]
-        return candidate.factor * np.concatenate([scores[-1] for scores in stages], axis=1)
+        return np.hstack([candidate.factor * scores[-1] for scores in stages])
 
     def _weigh(self, candidates: list[Candidate]) -> None:
         """The first column is the constant, which lets the others shrink."""
@@ -122,7 +138,7 @@ class Crossfit:
         targets = self.problem.targets.take(held[some])
         stages = [targets.zero_scores(), *(self._scores(c)[:, some] for c in candidates)]
         columns = np.stack([targets.prediction(scores) for scores in stages], 1, dtype=np.float64)
-        penalty = PENALTY * min(map(targets.mean_loss, stages)) / len(targets)
+        penalty = PENALTY * min(map(targets.mean_loss, stages)) / float(targets.weights.sum())
         self.solution: Solution = solve_quietly(
             columns, targets.y, loss=targets.loss, sample_weight=targets.weights, l2=max(penalty, 0)
         )

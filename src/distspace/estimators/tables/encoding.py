@@ -70,10 +70,10 @@ class Encoder:
                     signals.append((source, period))
         sources, periods = np.array(signals, np.float64).reshape(-1, 2).T.copy()
         scales = Scales.fit(_signals(values, sources.astype(np.int64), periods))
-        flag_fields = np.array(flags, np.int64).reshape(-1, 2).T.copy()
+        flagged, codes = np.array(flags, np.int64).reshape(-1, 2).T.copy()
         places = ((np.arange(QUANTILES) + 0.5) / QUANTILES * values.shape[1]).astype(int)
         marginals = np.array([np.sort(cells)[places] for cells in values])
-        return cls(columns, sources.astype(np.int64), periods, scales, *flag_fields, marginals)
+        return cls(columns, sources.astype(np.int64), periods, scales, flagged, codes, marginals)
 
     @cached_property
     def code_sources(self) -> Array:

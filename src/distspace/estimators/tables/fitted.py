@@ -13,7 +13,7 @@ from distspace.estimators.tables.importances import importances
 from distspace.losses import Loss
 from distspace.mixture import Mixture
 from distspace.models.components import Union
-from distspace.models.tabular.family import padded
+from distspace.models.tabular.products import padded
 from distspace.models.tabular.views import Member
 from distspace.support.arrays import Array, blocks, require_array
 from distspace.support.stored import stored
@@ -73,7 +73,10 @@ class FittedTable:
         if issparse(table) and table.shape[0] > 4 * CHUNK_ROWS:  # never dense all at once
             spans = blocks(table.shape[0], 1, 4 * CHUNK_ROWS)
             return np.concatenate([self.predict(table[rows], n_jobs) for rows in spans])
-        values = read_table(table, self.encoder.columns)
+        return self.mean(read_table(table, self.encoder.columns), n_jobs)
+
+    def mean(self, values: Array, n_jobs: int | None) -> Array:
+        """The same, from what `read_table` gives."""
 
         def predict_rows(rows: slice) -> Array:
             encoded = self.encoder.encode(values[:, rows])

@@ -22,9 +22,10 @@ f32 = np.float32
 
 @dataclass(frozen=True)
 class FoldFeatures:
-    """For smooth families and for the others: the view, and its learned features on the fold."""
+    """The view for smooth families (True) and for the others, and the fold's own rows in it."""
 
-    views: dict[bool, tuple[View, Array]]
+    views: dict[bool, View]
+    learned: Array  # the level effects and projections, each made without its row's target
 
     @classmethod
     def learn(
@@ -67,7 +68,7 @@ class FoldFeatures:
         kept = len(projection) if not 0 < len(inputs) <= MOST_SMOOTH_INPUTS else 0
         direct = np.sort(inputs[:MOST_SMOOTH_INPUTS])
         smooth = View(direct, *lookups, projection[:kept], intercepts[:kept], bounded=False)
-        return cls({False: (rough, learned), True: (smooth, learned[: len(starts) + kept])})
+        return cls({False: rough, True: smooth}, learned)
 
 
 def _main_directions(residuals: Array) -> Array:

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_array
 
 from distspace.estimators.tables.base import TableEstimator, Task, binned_means
 from distspace.estimators.tables.limits import MAX_CLASSES, check_size
+from distspace.estimators.tables.partitions import by_partition
 from distspace.losses import Huber, Loss, Poisson, Quantile, Squared
 from distspace.models.tabular.family import Targets
 from distspace.support.arrays import Array
@@ -57,10 +58,12 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
         self.random_state = random_state
         self.verbose = verbose
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """One value a row, or one row of values where `y` had several columns."""
         return self._predict(X)
 
+    @by_partition
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
         """Conformal bounds, (N, 2) or (N, outputs, 2), from the out-of-fold residuals.
 
@@ -129,6 +132,11 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
             "residuals": _quantile(np.abs(answers - y), levels, weights),
             "diagnostic": binned_means(answers[:, 0], y[:, 0], weights),
         }
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
 
 
 def _quantile(values: Array, level: float | Array, weights: Array) -> Array:

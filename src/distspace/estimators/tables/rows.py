@@ -5,16 +5,15 @@ depends only on their contents. So a weight of 2 is the same as a repeated row, 
 table does not matter, and a copy of a row cannot be held out while its original is trained on.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
 
 import numpy as np
 
 from distspace.support.arrays import Array
 
 FEW_VALUES = 16
-
-Split = tuple[Array, Array]  # rows to grow on, rows held out
 
 
 @dataclass(frozen=True)
@@ -27,16 +26,12 @@ class Rows:
     owners: Array  # for each row of the table, its place here; −1 where it has no weight
 
     @classmethod
-    def as_given(cls, weights: Array) -> "Rows":
-        """For the user's own folds, which speak of rows by position."""
-        indices = np.flatnonzero(weights)
-        owners = np.where(weights > 0, np.cumsum(weights > 0) - 1, -1)
-        return cls(indices, weights[indices], np.ones(len(indices)), owners)
+    def merged(cls, values: Array, y: Array, weights: Array, apart: Iterable[Array]) -> "Rows":
+        """Rows that differ in any of `apart`, such as their group, are not merged.
 
-    @classmethod
-    def merged(cls, values: Array, y: Array, weights: Array) -> "Rows":
-        """`values` must not depend on rows of zero weight, as category codes could."""
-        keys, outputs = _row_keys(values), y.reshape(len(y), -1).T
+        `values` must not depend on rows of zero weight, as category codes could.
+        """
+        keys, outputs = _row_keys(chain(values, apart), len(y)), y.reshape(len(y), -1).T
         order = np.lexsort((*outputs, keys))
         order = order[weights[order] > 0]
         new_features = np.r_[True, keys[order][1:] != keys[order][:-1]]
@@ -49,7 +44,9 @@ class Rows:
             patterns = np.cumsum(new_features)[new_row]
             signals = (signal[indices] for signal in (*values, *outputs))
             chance = _repeats_by_chance(signals, totals) | (np.bincount(patterns)[patterns] > 1)
-            counts[chance] = totals[chance].clip(1, 1e9) // 1
+            chance |= totals >= max(totals.sum() / 20, 10 * np.median(totals))  # all zeros, say
+            chance &= totals % 1 == 0
+            counts[chance] = totals[chance].clip(max=1e9)
         return cls(indices, totals, counts, owners)
 
     def dealt(self, y: Array, folds: int, rng: np.random.Generator) -> tuple["Rows", Array]:
@@ -69,29 +66,11 @@ class Rows:
         weights = self.weights[rows] * counts / self.counts[rows]
         return Rows(self.indices[rows], weights, counts, owners), fold
 
-    def dealt_by_group(self, groups: Any, folds: int, rng: np.random.Generator) -> Array:
-        """The fold of each row, with every group whole."""
-        groups = np.asarray(groups)
-        if groups.shape != self.owners.shape:
-            raise ValueError(f"groups has shape {groups.shape}; expected {self.owners.shape}")
-        names, members = np.unique(groups[self.indices].astype(str), return_inverse=True)
-        if len(names) < 2:
-            raise ValueError("groups must name two or more groups")
-        return np.asarray(rng.permutation(len(names))[members] % folds)
 
-    def splits_of(self, splits: Any) -> list[Split]:
-        """The user's folds, in places of these rows."""
-        pairs = [[self.owners[np.asarray(part)] for part in split] for split in splits]
-        kept = [(grown[grown >= 0], held[held >= 0]) for grown, held in pairs]
-        if not kept or not all(len(grown) and len(held) for grown, held in kept):
-            raise ValueError("cv must give folds that each train on, and hold out, weighted rows")
-        return kept
-
-
-def _row_keys(values: Array) -> Array:
+def _row_keys(columns: Iterable[Array], rows: int) -> Array:
     """A 64-bit hash of each row."""
-    keys = np.zeros(values.shape[1], np.uint64)
-    for column in values:
+    keys = np.zeros(rows, np.uint64)
+    for column in columns:
         keys ^= np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64)
         for multiplier in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):
             keys ^= keys >> np.uint64(33)
@@ -99,7 +78,7 @@ def _row_keys(values: Array) -> Array:
     return keys
 
 
-def _repeats_by_chance(signals: Any, weights: Array) -> Array:
+def _repeats_by_chance(signals: Iterable[Array], weights: Array) -> Array:
     """Which rows would recur about as often if the columns were drawn independently.
 
     In a table of a few coarse columns equal rows are separate observations, as are rows that share

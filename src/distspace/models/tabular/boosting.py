@@ -4,14 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distspace.models.tabular.family import Family, Fold, Path, padded
+from distspace.models.tabular.family import Family, Fold, Path
+from distspace.models.tabular.products import padded
 from distspace.models.tabular.soft_trees import SoftTrees, add_trees, leaf_sums
 from distspace.models.tabular.tree_search import Search, search_tree
 from distspace.support.arrays import Array
+from distspace.support.compiled import kernel
 
 FIRST_STAGE = 16  # trees; each later stage has twice as many
 CHECK_EVERY = 8  # trees between looks at the held-out loss
-CURVATURE_EVERY = 2
+GAIN_NOISE, SOFTNESS_BONUS = 0.7, 1.1
 LARGEST_STEP = 4.0  # a Newton step on a nearly flat loss would overshoot
 
 
@@ -33,13 +35,10 @@ class TreeFamily(Family):
     rate: float = 0.1
     most_trees: int = 1024
     bins: int = 64
-    ridge: float = 3.0  # this and the next in rows of the starting curvature
-    least_rows: float = 1.0
+    ridge: float = 3.0  # in rows of the starting curvature
     row_share: float = 0.8
     tree_column_share: float = 0.7
     column_share: float = 0.6
-    gain_noise: float = 0.7
-    softness_bonus: float = 1.1
     patience: float = 0.25  # stop when this share of the trees has gained less than `least_gain`
     least_gain: float = 1e-3
 
@@ -55,13 +54,12 @@ class TreeFamily(Family):
         held = padded_held[:, : len(fold.held_targets)]
         path = TreePath([], grower.trees, [])
         best_loss, best_count, count = np.inf, 0, 0
+        trees = grower.trees
         while True:
-            added = min(CHECK_EVERY, self.most_trees - count)
-            for tree in range(count, count + added):
-                grower.add(tree)
-            trees, ones = grower.trees, np.ones(added, np.float32)
+            ones = np.ones(min(CHECK_EVERY, self.most_trees - count), np.float32)
+            grower.add(count, len(ones))
             add_trees(trees.splits, trees.values, count, ones, held_features, padded_held)
-            count += added
+            count += len(ones)
             loss = fold.held_targets.mean_loss(held)
             if loss < best_loss * (1 - self.least_gain):
                 best_loss, best_count = loss, count
@@ -80,52 +78,85 @@ class _Grower:
 
     def __init__(self, family: TreeFamily, fold: Fold) -> None:
         self.family, self.fold = family, fold
-        outputs, rows = fold.targets.offset.size, len(fold.targets)
         self.features, self.scores = padded(fold.features), padded(fold.targets.zero_scores())
-        self.derivatives = np.zeros((2 * outputs, self.scores.shape[1]), np.float32)
-        self.gradient, self.curvature = np.split(self.derivatives[:, :rows], 2)
-        width = len(fold.features)
+        (width, rows), outputs = fold.features.shape, len(self.scores)
         self.trees = SoftTrees.blank(width, family.most_trees, family.leaves, outputs)
-        self.bins = np.empty((rows, width), np.uint8)
+        self.derivatives = np.zeros((2 * outputs, self.scores.shape[1]), np.float32)
+        bins = np.empty((rows, width), np.uint8)
         for column, values in enumerate(fold.features):
-            self.bins[:, column] = np.clip(values * family.bins, 0, family.bins - 1)
-        self.curvature[:] = fold.targets.curvature(self.scores[:, :rows])
-        self.unit = float(self.curvature.mean()) + 1e-12
-        self.moments = np.zeros((rows, 2 if outputs == 1 else 4), np.float32)
+            bins[:, column] = np.clip(values * family.bins, 0, family.bins - 1)
+        lanes = 2 if outputs == 1 else 4
         columns = max(min(width, 6), min(round(family.tree_column_share * width), 48 + width // 16))
-        shape = (family.leaves, columns, family.bins, self.moments.shape[1])
-        self.histograms = np.empty(shape, np.float32)
-        self.shifts = fold.rng.triangular(-1, 0, 1, 4096).astype(np.float32)
-        self.state = fold.rng.integers(2**63, size=1, dtype=np.uint64)
-        self.search = Search(
-            family.ridge * self.unit,
-            family.least_rows * self.unit,
-            family.row_share,
-            family.column_share,
-            family.gain_noise,
-            family.softness_bonus,
+        self.workspace = (
+            bins,
+            np.zeros((rows, lanes), np.float32),
+            np.empty((family.leaves, columns, family.bins, lanes), np.float32),
+            fold.rng.triangular(-1, 0, 1, 4096).astype(np.float32),
+            fold.rng.integers(2**63, size=1, dtype=np.uint64),
         )
+        unit = fold.targets.unit_curvature()
+        shares = family.row_share, family.column_share
+        self.search = Search(family.ridge * unit, unit, *shares, GAIN_NOISE, SOFTNESS_BONUS)
 
-    def add(self, tree: int) -> None:
-        targets, features, splits = self.fold.targets, self.features, self.trees.splits
-        scores = self.scores[:, : len(targets)]
-        self.gradient[:] = targets.gradient(scores)
-        if not targets.loss.quadratic and tree % CURVATURE_EVERY == 0:
-            self.curvature[:] = targets.curvature(scores)
-        self._set_moments(self.gradient)
-        scratch = (self.histograms, self.shifts, self.state)
-        search_tree(splits, tree, features, self.bins, self.moments, self.search, *scratch)
-        sums = leaf_sums(splits, tree, features, self.derivatives)
-        step = -sums[: len(scores)] / (sums[len(scores) :] + self.search.ridge)
-        if not targets.loss.of_residual:
-            step = step.clip(-LARGEST_STEP, LARGEST_STEP)
-        self.trees.values[tree] = self.family.rate * step
-        add_trees(splits, self.trees.values, tree, np.ones(1, np.float32), features, self.scores)
+    def add(self, first: int, count: int) -> None:
+        targets, outputs = self.fold.targets, len(self.scores)
+        scores, trees = self.scores[:, : len(targets)], self.trees
+        # The quadratic model of any other loss is soon out of date.
+        run = count if targets.loss.quadratic and scores.size < 200_000 else 2 - count % 2
+        largest = np.inf if targets.loss.of_residual else LARGEST_STEP
+        for start in range(first, first + count, run):
+            self.derivatives[:outputs, : len(targets)] = targets.gradient(scores)
+            self.derivatives[outputs:, : len(targets)] = targets.curvature(scores)
+            # Many outputs share a tree, which is searched for on three random blends of them.
+            blends = np.tile(np.eye(min(outputs, 3), outputs, dtype=np.float32), (run, 1, 1))
+            if outputs > 3:
+                blends = self.fold.rng.standard_normal(blends.shape, np.float32)
+            arrays = self.features, self.derivatives, blends, self.workspace
+            settings = self.search, self.family.rate, largest
+            self.scores += _boost(trees.splits, trees.values, start, *arrays, *settings)
 
-    def _set_moments(self, gradient: Array) -> None:
-        """Many outputs share a tree, which is searched for on three random blends of them."""
-        outputs = len(gradient)
-        if outputs > 3:
-            gradient = self.fold.rng.standard_normal((3, outputs), np.float32) @ gradient
-        self.moments[:, 0] = self.curvature[0] if outputs == 1 else self.curvature.mean(axis=0)
-        self.moments[:, 1 : 1 + len(gradient)] = gradient.T
+
+@kernel
+def _boost(
+    splits: tuple[Array, ...],
+    values: Array,
+    first: int,
+    features: Array,
+    derivatives: Array,
+    blends: Array,
+    workspace: tuple[Array, ...],
+    search: Search,
+    rate: float,
+    largest: float,
+) -> Array:
+    """Grow a tree for each of `blends` on the loss's quadratic model; return the scores' change.
+
+    `derivatives` holds each output's gradient, then each one's curvature. A leaf's value is the
+    Newton step `−Σ share·g / (Σ share·h + λ)`.
+    """
+    bins, moments, histograms, shifts, state = workspace
+    outputs, rows = len(derivatives) // 2, features.shape[1]
+    total, change = np.zeros((outputs, rows), np.float32), np.zeros((outputs, rows), np.float32)
+    blended, one = np.zeros(rows, np.float32), np.ones(1, np.float32)
+    for tree in range(first, first + len(blends)):
+        for lane in range(0 if tree == first else 1, blends.shape[1] + 1):
+            for output in range(outputs):
+                source = output if lane else outputs + output
+                factor = blends[tree - first, lane - 1, output] if lane else np.float32(1 / outputs)
+                for i in range(rows):
+                    blended[i] += factor * derivatives[source, i]
+            for i in range(len(moments)):
+                moments[i, lane], blended[i] = blended[i], 0
+        search_tree(splits, tree, features, bins, moments, search, histograms, shifts, state)
+        sums = leaf_sums(splits, tree, features, derivatives)
+        for output in range(outputs):
+            for leaf in range(values.shape[2]):
+                step = -sums[output, leaf] / (sums[outputs + output, leaf] + search.ridge)
+                values[tree, output, leaf] = rate * min(max(step, -largest), largest)
+        add_trees(splits, values, tree, one, features, change)
+        for output in range(outputs):
+            for i in range(rows):
+                derivatives[output, i] += derivatives[outputs + output, i] * change[output, i]
+                total[output, i] += change[output, i]
+                change[output, i] = 0
+    return total

@@ -3,15 +3,15 @@
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import ClassVar
 
 import numpy as np
 
 from distspace.losses import Loss
 from distspace.models.components import Components
+from distspace.models.tabular.products import padded
 from distspace.support.arrays import Array
-
-ROW_MULTIPLE = 32
 
 
 class FamilyComponents(Components):
@@ -23,11 +23,14 @@ class FamilyComponents(Components):
 
     @abstractmethod
     def scores(self, weights: Array, features: Array) -> Array:
-        """The closed-form mean, feature-major. N is a multiple of `ROW_MULTIPLE`."""
+        """The closed-form mean, feature-major. N is a multiple of `LANES`."""
 
     @property
     @abstractmethod
     def outputs(self) -> int: ...
+
+    @abstractmethod
+    def take(self, indices: Array) -> "FamilyComponents": ...
 
     def mean(self, weights: Array, X: Array) -> Array:
         if X.ndim != 2 or X.shape[1] != self.width or len(weights) != len(self):
@@ -39,33 +42,13 @@ class FamilyComponents(Components):
         return np.stack([single.mean(np.ones(1), X) for single in singles], axis=1)
 
 
-def padded(features: Array) -> Array:
-    """`features` with whole vectors of rows, so that every row meets the same instructions.
-
-    In float32 a row's prediction would otherwise depend on its place in the batch.
-    """
-    width, rows = features.shape
-    if rows % ROW_MULTIPLE == 0:
-        return np.ascontiguousarray(features, np.float32)
-    result = np.zeros((width, -(-rows // ROW_MULTIPLE) * ROW_MULTIPLE), np.float32)
-    result[:, :rows] = features
-    return result
-
-
-def row_stable_product(matrix: Array, features: Array) -> Array:
-    """`matrix @ features`, always by BLAS's matrix routine: its vector one sums by batch size."""
-    if len(matrix) == 1:
-        return np.asarray(matrix.repeat(2, axis=0) @ features)[:1]
-    return np.asarray(matrix @ features)
-
-
 @dataclass(frozen=True)
 class Targets:
     """The loss on a set of rows, as a function of scores that are added to `offset`."""
 
     loss: Loss
     y: Array
-    weights: Array
+    weights: Array  # they add up to the number of observations
     offset: Array  # the best constant prediction, of shape () or (outputs,)
 
     def __len__(self) -> int:
@@ -100,6 +83,10 @@ class Targets:
             curvature = np.full_like(curvature, max(curvature.mean(), 0.5))
         return self._weighted(curvature)
 
+    def unit_curvature(self) -> float:
+        """The curvature that one observation has at the start: the unit of every penalty."""
+        return float(self.curvature(self.zero_scores()).mean() / self.weights.mean()) + 1e-12
+
     def residuals(self) -> Array:
         """What the constant leaves unexplained, with a mean square of one a row."""
         residuals = -self.gradient(self.zero_scores()) / self.weights
@@ -112,6 +99,12 @@ class Deadline:
     """When growth must stop. Moving `at` to zero stops the tasks of this process."""
 
     at: float = np.inf
+
+    @classmethod
+    def after(cls, seconds: float | None) -> "Deadline":
+        if seconds is not None and not (isinstance(seconds, Real) and seconds > 0):
+            raise ValueError(f"time_limit must be a positive number of seconds, not {seconds!r}")
+        return cls(np.inf if seconds is None else time.time() + seconds)
 
     def passed(self) -> bool:
         return time.time() >= self.at
@@ -134,6 +127,7 @@ class Path(ABC):
     """One fold's growth, as stages from the simplest fit to the richest."""
 
     held_scores: list[Array]
+    finished: bool = field(default=True, kw_only=True)  # before the deadline
 
     @abstractmethod
     def blend(self, stage_weights: Array) -> tuple[FamilyComponents, Array]:

@@ -1,8 +1,7 @@
 """Vectors of float32 for kernels, which LLVM maps to whatever registers the processor has.
 
 The automatic vectoriser gives up on loops that read and write rows of one array, as trees do.
-Arrays must be C-contiguous; places are flat and unchecked. Numba's cache does not notice an edit
-here: delete `__pycache__` after one.
+Arrays must be C-contiguous; places are flat and unchecked.
 """
 
 import operator
@@ -85,6 +84,20 @@ def _magnitude(_: Any, lanes: Any) -> Any:
     return lanes(lanes), generate
 
 
+def _halved(_: Any, lanes: Any) -> Any:
+    """The first half of the lanes plus the second."""
+    half = lanes.count // 2
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        picks = ir.VectorType(ir.IntType(32), half)
+        spans = (picks(list(range(start, start + half))) for start in (0, half))
+        halves = [builder.shuffle_vector(arguments[0], arguments[0], span) for span in spans]
+        return builder.fadd(*halves, flags=_FLAGS)
+
+    return Lanes(half)(lanes), generate
+
+
+halved: Any = intrinsic(_halved)
 load: Any = intrinsic(prefer_literal=True)(_load)
 splat: Any = intrinsic(prefer_literal=True)(_splat)
 store: Any = intrinsic(_store)

@@ -1,8 +1,4 @@
-"""Networks trained by Adam in the eigenbasis of each layer's gradients.
-
-The optimiser is SOAP (Vyas et al., 2024). A step costs more than one of Adam, but a few hundred
-of them are enough. The stages are running averages of the parameters.
-"""
+"""Networks trained on mini-batches. The stages are running averages of the parameters."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,10 +10,11 @@ from distspace.models.tabular.networks import (
     Networks,
     activate,
     layers_of,
+    network_inputs,
     network_scores,
     parameter_count,
-    network_inputs,
 )
+from distspace.models.tabular.soap import Soap
 from distspace.support.arrays import Array
 from distspace.support.compiled import kernel
 
@@ -50,34 +47,26 @@ class NetworkFamily(Family):
     stages_share_components = False
 
     def grow(self, fold: Fold) -> NetworkPath:
-        rng, rows = fold.rng, len(fold.targets)
+        rng, rows, observations = fold.rng, len(fold.targets), fold.targets.weights.sum()
         waved = self._waved(fold)
-        inputs = np.ascontiguousarray(network_inputs(fold.features, waved).T)
         held_inputs = network_inputs(fold.held_features, waved)
         sizes = (len(held_inputs) - 1, *self.hidden, fold.targets.offset.size)
         parameters = np.zeros(parameter_count(sizes), f32)
         layers = layers_of(sizes, parameters)
         for layer in layers[:-1]:
             layer[:] = rng.standard_normal(layer.shape) / np.sqrt(layer.shape[1])
-        optimisers = [_Soap(layer) for layer in layers]
-        average = parameters.copy()
+        optimiser, average, size = Soap(layers), parameters.copy(), min(self.batch, rows)
+        gradients = Backpropagation(layers, network_inputs(fold.features, waved), size)
 
         path, next_stage = NetworkPath([], sizes, waved, []), 24.0
         losses = [fold.held_targets.mean_loss(fold.held_targets.zero_scores()) + 1e-30]
-        for step, batch in zip(
-            range(1, self.steps + 1), _batches(rows, self.batch, rng), strict=False
-        ):
-            gradients = backpropagate(
-                layers, inputs.take(batch, axis=0).T, fold.targets.take(batch)
-            )
+        for step, batch in enumerate(_batches(rows, size, rng), 1):
             rate = self.rate * min(1, step / 10, 2 * (1 - step / self.steps) + 0.02)
-            # As in a Bayesian fit, the pull towards zero is noise over evidence.
-            pull = rate * (min(losses) / losses[0] * 3000 / max(rows, 1000)) ** 0.5
-            for optimiser, gradient in zip(optimisers, gradients, strict=True):
-                optimiser.step(gradient, step, rate)
-            parameters *= max(0.9, 1 - pull * self.decay)
-            _shrink_columns(layers[0], pull * self.sparsity)
-            average += (parameters - average) / (1 + self.averaging * step)
+            optimiser.step(gradients(batch, fold.targets), rate)
+            # As in a Bayesian fit, the pull towards zero grows with noise and falls with evidence.
+            pull = rate * (min(losses) / losses[0] * 3000 / max(float(observations), 1000)) ** 0.5
+            amounts = pull * self.decay, pull * self.sparsity, 1 / (1 + self.averaging * step)
+            _regularise(parameters, layers[0], average, *amounts)
 
             done = step == self.steps or fold.deadline.passed()
             if done or step >= next_stage:
@@ -99,12 +88,14 @@ class NetworkFamily(Family):
 
 def _batches(rows: int, size: int, rng: np.random.Generator) -> Iterator[Array]:
     while True:
-        yield from np.array_split(rng.permutation(rows), max(1, round(rows / size)))
+        yield from rng.permutation(rows)[: rows // size * size].reshape(-1, size)
 
 
 @kernel
-def _shrink_columns(layer: Array, amount: float) -> None:
-    """The group lasso's step: an input that does not earn its weights loses them all."""
+def _regularise(
+    parameters: Array, layer: Array, average: Array, decay: float, amount: float, blend: float
+) -> None:
+    """The group lasso on the first `layer`'s inputs, decay, and a step of the running average."""
     norms = np.zeros(layer.shape[1], f32)
     for unit in range(len(layer)):
         for k in range(len(norms)):
@@ -114,60 +105,58 @@ def _shrink_columns(layer: Array, amount: float) -> None:
     for unit in range(len(layer)):
         for k in range(len(norms)):
             layer[unit, k] *= norms[k]
+    for k in range(len(parameters)):
+        parameters[k] *= f32(1 - decay)
+        average[k] += f32(blend) * (parameters[k] - average[k])
 
 
-def backpropagate(layers: list[Array], inputs: Array, targets: Targets) -> list[Array]:
-    """The gradient of the summed loss in each layer. `inputs` ends with a row of ones."""
-    signals, slopes = [inputs], []
-    for layer in layers[:-1]:
-        slopes.append(layer @ signals[-1])
-        signals.append(activate(slopes[-1]))
-    error = targets.gradient(layers[-1] @ signals[-1])
-    gradients = [error @ signals.pop().T]
-    for layer in layers[:0:-1]:
-        error = np.dot(layer[:, :-1].T, error)
-        error *= slopes.pop()
-        gradients.append(error @ signals.pop().T)
-    return gradients[::-1]
+class Backpropagation:
+    """The gradient of a batch's summed loss in each of `layers`."""
 
+    def __init__(self, layers: tuple[Array, ...], inputs: Array, batch: int) -> None:
+        self.layers, self.inputs = layers, np.ascontiguousarray(inputs.T)
+        self.signals = tuple(np.ones((layer.shape[1], batch), f32) for layer in layers)
+        self.sums = tuple(np.empty((len(layer), batch), f32) for layer in layers)
+        self.gradients = tuple(np.empty_like(layer) for layer in layers)
 
-class _Soap:
-    """One layer's optimiser. Adam's moments live in the eigenbases of `E GGᵀ` and `E GᵀG`."""
-
-    def __init__(self, layer: Array) -> None:
-        self.layer = layer
-        self.mean, self.square = np.zeros_like(layer), np.zeros_like(layer)
-        self.left, self.right = (np.eye(size, dtype=f32) for size in layer.shape)
-        self.left_outer, self.right_outer = np.zeros_like(self.left), np.zeros_like(self.right)
-        self.next_turn = 2
-
-    def step(self, gradient: Array, step: int, rate: float) -> None:
-        if step % 2 == 0:
-            self.left_outer += gradient @ gradient.T
-            self.right_outer += gradient.T @ gradient
-        if step == self.next_turn:
-            self.next_turn += min(step, 32)
-            self._turn()
-        turned = self.left.T @ gradient @ self.right
-        _adam(turned.reshape(-1), self.mean.reshape(-1), self.square.reshape(-1), step, rate)
-        self.layer -= self.left @ turned @ self.right.T
-
-    def _turn(self) -> None:
-        """Move to the latest eigenbases, and carry the moments along."""
-        left, right = (np.linalg.eigh(outer)[1] for outer in (self.left_outer, self.right_outer))
-        left_turn, right_turn = left.T @ self.left, self.right.T @ right
-        self.mean = left_turn @ self.mean @ right_turn
-        self.square = left_turn**2 @ self.square @ right_turn**2
-        self.left, self.right = left, right
-        self.left_outer *= 0.4
-        self.right_outer *= 0.4
+    def __call__(self, rows: Array, targets: Targets) -> tuple[Array, ...]:
+        _forward(self.layers, self.inputs, rows, self.signals, self.sums)
+        error = targets.take(rows).gradient(self.sums[-1])
+        _backward(self.layers, error, self.signals, self.sums, self.gradients)
+        return self.gradients
 
 
 @kernel
-def _adam(gradient: Array, mean: Array, square: Array, step: int, rate: float) -> None:
-    """Update the moments, and overwrite `gradient` by the step."""
-    size = f32(rate * np.sqrt(1 - 0.98**step) / (1 - 0.9**step))
-    for i in range(len(gradient)):
-        mean[i] += f32(0.1) * (gradient[i] - mean[i])
-        square[i] += f32(0.02) * (gradient[i] * gradient[i] + f32(1e-12) - square[i])
-        gradient[i] = size * mean[i] / (np.sqrt(square[i]) + f32(1e-4))
+def _forward(
+    layers: tuple[Array, ...],
+    inputs: Array,
+    rows: Array,
+    signals: tuple[Array, ...],
+    sums: tuple[Array, ...],
+) -> None:
+    first = signals[0]
+    for i in range(len(rows)):
+        row = np.uint64(rows[i])
+        for k in range(len(first)):
+            first[k, i] = inputs[row, k]
+    for index in range(len(layers)):
+        np.dot(layers[index], signals[index], sums[index])
+        if index + 1 < len(layers):
+            activate(sums[index], signals[index + 1])
+
+
+@kernel
+def _backward(
+    layers: tuple[Array, ...],
+    error: Array,
+    signals: tuple[Array, ...],
+    slopes: tuple[Array, ...],
+    gradients: tuple[Array, ...],
+) -> None:
+    for index in range(len(layers) - 1, -1, -1):
+        np.dot(error, signals[index].T, gradients[index])
+        if index:
+            back, error = np.dot(layers[index].T, error), slopes[index - 1]
+            for unit in range(len(error)):
+                for i in range(error.shape[1]):
+                    error[unit, i] *= back[unit, i]

@@ -5,7 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from distspace.models.tabular.family import FamilyComponents, row_stable_product
+from distspace.models.tabular.family import FamilyComponents
+from distspace.models.tabular.products import padded, product
 from distspace.support.arrays import Array, blocks, require_array, require_indices
 from distspace.support.compiled import kernel
 from distspace.support.stored import stored
@@ -65,18 +66,21 @@ class Networks(FamilyComponents):
     def evaluate(self, draws: Array, X: Array) -> Array:
         return replace(self, parameters=np.asarray(draws, f32)).columns(X)
 
+    def sum_of_draws(self, indices: Array, X: Array, rng: np.random.Generator) -> Array:
+        return self.mean(np.bincount(indices, minlength=len(self)), X).astype(np.float64)
+
 
 def parameter_count(sizes: tuple[int, ...]) -> int:
     return sum(units * (inputs + 1) for inputs, units in pairwise(sizes))
 
 
-def layers_of(sizes: tuple[int, ...], parameters: Array) -> list[Array]:
+def layers_of(sizes: tuple[int, ...], parameters: Array) -> tuple[Array, ...]:
     """The layers, as views of the flat `parameters`."""
     layers, start = [], 0
     for inputs, units in pairwise(sizes):
         layers.append(parameters[start : start + units * (inputs + 1)].reshape(units, inputs + 1))
         start += layers[-1].size
-    return layers
+    return tuple(layers)
 
 
 def network_inputs(features: Array, waved: Array) -> Array:
@@ -87,21 +91,22 @@ def network_inputs(features: Array, waved: Array) -> Array:
     return np.concatenate([features, *waves, np.ones((1, rows), f32)])
 
 
-def network_scores(layers: list[Array], inputs: Array) -> Array:
+def network_scores(layers: tuple[Array, ...], inputs: Array) -> Array:
     scores = np.empty((len(layers[-1]), inputs.shape[1]), f32)
     for rows in blocks(inputs.shape[1], 1, 512):
-        signal = inputs[:, rows]
+        signal = padded(inputs[:, rows])
         for layer in layers[:-1]:
-            signal = activate(row_stable_product(layer, signal))
-        scores[:, rows] = row_stable_product(layers[-1], signal)
+            sums = product(layer, signal)
+            signal = np.empty((len(sums) + 1, sums.shape[1]), f32)
+            activate(sums, signal)
+        scores[:, rows] = product(layers[-1], signal)[:, : rows.stop - rows.start]
     return scores
 
 
 @kernel
-def activate(sums: Array) -> Array:
-    """The activations, over a row of ones. `sums` is overwritten by their derivatives."""
+def activate(sums: Array, result: Array) -> None:
+    """Write the activations over a row of ones, and overwrite `sums` by their derivatives."""
     units, rows = sums.shape
-    result = np.empty((units + 1, rows), f32)
     for unit in range(units):
         for i in range(rows):
             z = sums[unit, i]
@@ -110,4 +115,3 @@ def activate(sums: Array) -> Array:
             sums[unit, i] = f32(0.5) + sine * (f32(1) - f32(0.5) * sine * sine)
     for i in range(rows):
         result[units, i] = 1
-    return result

@@ -8,7 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from distspace.models.tabular.family import FamilyComponents, row_stable_product
+from distspace.models.tabular.family import FamilyComponents
+from distspace.models.tabular.products import product
 from distspace.support.arrays import Array, blocks, require_array
 from distspace.support.compiled import kernel
 from distspace.support.stored import stored
@@ -49,12 +50,12 @@ class RadialBumps(FamilyComponents):
         return lift_centres(self.centres)
 
     def scores(self, weights: Array, features: Array) -> Array:
-        points = lift_points(row_stable_product(self.metric, features))
+        points = lift_points(product(self.metric, features))
         amplitudes = (self.amplitudes.T * weights).astype(f32)
         scores = np.empty((self.outputs, points.shape[1]), f32)
         for rows in blocks(points.shape[1], 1, 64):  # a block's bumps stay in cache
-            heights = bumps(self._lifted_centres, points[:, rows])
-            scores[:, rows] = row_stable_product(amplitudes, heights)
+            heights = bumps(product(self._lifted_centres, points[:, rows]))
+            scores[:, rows] = product(amplitudes, heights)
         return scores
 
     def sample(self, indices: Array, rng: np.random.Generator) -> Array:
@@ -78,9 +79,8 @@ def lift_points(points: Array) -> Array:
     return np.vstack([points, np.ones(points.shape[1], f32), (points**2).sum(axis=0)])
 
 
-def bumps(lifted_centres: Array, lifted_points: Array, rise: float = 1.0) -> Array:
-    """`(1 + rise·r)·exp(−r)` for each centre and point."""
-    squares: Array = lifted_centres @ lifted_points
+def bumps(squares: Array, rise: float = 1.0) -> Array:
+    """Overwrite contiguous squared distances `r²` by `(1 + rise·r)·exp(−r)`."""
     _bump_of_squares(squares.reshape(-1), f32(rise))
     return squares
 

@@ -49,10 +49,10 @@ class RadialFamily(Family):
         points = metric @ features
         centres = np.ascontiguousarray(points[:, : self.centres].T)
         lifted = lift_centres(centres)
-        heights = bumps(lifted, lift_points(points))
+        heights = bumps(lifted @ lift_points(points))
         # Whitened by the centres' kernel matrix, a plain ridge penalty is the kernel's own norm.
         factor = Cholesky(heights[:, : len(centres)], JITTER)
-        held = bumps(lifted, lift_points(metric @ fold.held_features))
+        held = bumps(lifted @ lift_points(metric @ fold.held_features))
 
         path, last = RadialPath([], metric, centres, []), np.inf
         for coefficients in ridge_path(factor.divide(heights), targets, 4.0 / 5.0 ** np.arange(8)):
@@ -77,8 +77,8 @@ class RadialFamily(Family):
 
     def _gradient_outer_product(self, points: Array, residuals: Array) -> Array:
         centres = points[:, : self.metric_centres]
-        lifted = lift_centres(centres.T), lift_points(points)
-        heights = bumps(*lifted)
+        squares = lift_centres(centres.T) @ lift_points(points)
+        heights = bumps(squares.copy())
         factor = Cholesky(heights[:, : centres.shape[1]], JITTER)
         white = factor.divide(heights)
         coefficients = Cholesky(white @ white.T, self.metric_penalty).solve(white @ residuals.T)
@@ -86,7 +86,7 @@ class RadialFamily(Family):
         if amplitudes.shape[1] > 8:  # the strongest blends of many outputs stand for them all
             amplitudes = amplitudes @ np.linalg.svd(coefficients, full_matrices=False)[2][:8].T
         # ∇ (1 + r)·exp(−r) = exp(−r)·(c − p)
-        decay = bumps(*lifted, rise=0.0)
+        decay = bumps(squares, rise=0.0)
         gradients = (centres * a @ decay - a @ decay * points for a in amplitudes.T)
         return np.asarray(sum(gradient @ gradient.T for gradient in gradients))
 

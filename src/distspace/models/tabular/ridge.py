@@ -59,7 +59,7 @@ def ridge_path(
     scores = targets.zero_scores()
     coefficients = np.zeros((len(features), len(scores)), np.float32)
     gram = features @ features.T
-    unit = float(targets.curvature(scores).mean()) + 1e-12
+    unit = targets.unit_curvature()
     rows = float(targets.weights.sum())
     exact = targets.loss.quadratic and np.ptp(targets.weights) == 0
     for penalty in penalties:
@@ -91,7 +91,7 @@ def ridge_path(
             else:
                 break
             gain, objective, coefficients, scores = objective - reached, reached, trial, moved
-            if gain < 1e-3 * objective:
+            if gain < 5e-4 * objective:
                 break
             curvature = targets.curvature(scores)
         yield coefficients

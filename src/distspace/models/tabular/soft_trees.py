@@ -13,13 +13,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distspace.models.tabular.family import ROW_MULTIPLE, FamilyComponents
-from distspace.models.tabular.lanes import load, magnitude, splat, store, where_less
+from distspace.models.tabular.family import FamilyComponents
+from distspace.models.tabular.lanes import halved, load, magnitude, splat, store, where_less
+from distspace.models.tabular.products import LANES
 from distspace.support.arrays import Array, require_array, require_indices
 from distspace.support.compiled import inlined, kernel
 from distspace.support.stored import stored
 
-LANES = ROW_MULTIPLE
 f32 = np.float32
 
 
@@ -51,9 +51,11 @@ class SoftTrees(FamilyComponents):
     @classmethod
     def blank(cls, width: int, trees: int, leaves: int, outputs: int) -> "SoftTrees":
         """Trees of one leaf with value zero, for growth to fill in."""
-        splits = [np.zeros((trees, leaves - 1), kind) for kind in (np.uint8, np.int32, f32, f32)]
-        values = np.zeros((trees, outputs, leaves), f32)
-        return cls(width, np.zeros(trees, np.uint8), *splits, values)
+        parents, features, thresholds, half_widths = (
+            np.zeros((trees, leaves - 1), kind) for kind in (np.uint8, np.int32, f32, f32)
+        )
+        sizes, values = np.zeros(trees, np.uint8), np.zeros((trees, outputs, leaves), f32)
+        return cls(width, sizes, parents, features, thresholds, half_widths, values)
 
     @property
     def splits(self) -> tuple[Array, Array, Array, Array, Array]:
@@ -162,13 +164,11 @@ def leaf_sums(splits: tuple[Array, ...], tree: int, features: Array, signals: Ar
     for start in range(0, rows, LANES):
         _share_out(splits, tree, features, start, shares)
         for signal in range(len(signals)):
+            values = load(signals, signal * rows + start, LANES)
             for leaf in range(splits[0][tree] + 1):
                 place = (signal * leaves + leaf) * 8
-                total = load(partial, place, 8)
-                for part in range(0, LANES, 8):
-                    share = load(shares, leaf * LANES + part, 8)
-                    total = total + share * load(signals, signal * rows + start + part, 8)
-                store(partial, place, total)
+                terms = values * load(shares, leaf * LANES, LANES)
+                store(partial, place, load(partial, place, 8) + halved(halved(terms)))
     sums = np.zeros((len(signals), leaves), f32)
     for place in range(len(partial)):
         sums.reshape(-1)[place // 8] += partial[place]

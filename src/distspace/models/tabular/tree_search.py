@@ -119,7 +119,7 @@ def best_half_width(histogram: Array, threshold: float, search: Search) -> float
                 ph += p * histogram[b, 0]
                 pph += p * p * histogram[b, 0]
                 pg += p * histogram[b, lane]
-            gain += (pg - ph * g / h) ** 2 / (pph - ph * ph / h + 4 * search.ridge)
+            gain += float((pg - ph * g / h) ** 2 / (pph - ph * ph / h + 4 * search.ridge))
         if gain * bonus > best_gain:
             best_gain, best = gain * bonus, half_width
         bonus *= search.softness_bonus

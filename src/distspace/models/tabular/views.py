@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from distspace.models.components import Components
-from distspace.models.tabular.family import FamilyComponents, padded, row_stable_product
+from distspace.models.tabular.family import FamilyComponents
+from distspace.models.tabular.products import padded, product
 from distspace.support.arrays import Array, require_array, require_indices
 from distspace.support.stored import stored
 
@@ -49,7 +50,7 @@ class View:
     def features(self, encoded: Array) -> Array:
         """Feature-major in, feature-major out."""
         places = encoded[self.code_columns].astype(np.int32) + self.effect_starts[:, None]
-        projected = row_stable_product(self.projection, encoded) + self.intercepts[:, None]
+        projected = product(self.projection, encoded) + self.intercepts[:, None]
         learned = np.concatenate([self.effects.take(places, mode="clip"), projected])
         return self.joined(encoded[self.direct], learned)
 
@@ -106,6 +107,10 @@ class Member(Components):
 
     def evaluate(self, draws: Any, X: Any) -> Array:
         return self._in_units(self.inner.evaluate(draws, self._features(X).T[: len(X)]))
+
+    def sum_of_draws(self, indices: Array, X: Any, rng: np.random.Generator) -> Array:
+        total = self.inner.sum_of_draws(indices, self._features(X).T[: len(X)], rng)
+        return self._in_units(total, len(indices))
 
     def take(self, indices: Array) -> "Member":
         return replace(self, inner=self.inner.take(indices))

@@ -1,0 +1,106 @@
+"""Error, fit time, predict time and peak memory, as ratios to the first learner.
+
+    python -m benchmarks.tables FOLDER --learners catboost lightgbm fast balanced --splits 3
+
+Each learner lives in a process of its own, warmed on a few rows, and they take turns on each split.
+"""
+
+import argparse
+import json
+import multiprocessing
+import time
+from concurrent.futures import ProcessPoolExecutor, wait
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+
+from benchmarks.tables.learners import LEARNERS
+from benchmarks.tables.protocol import Split, split_table, table_paths
+
+MEASURES = ["error", "fit", "predict", "memory"]
+
+
+def timed(function, *arguments):
+    start = time.perf_counter()
+    return function(*arguments), time.perf_counter() - start
+
+
+@cache
+def warm_up(learner):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 2)), columns=["a", "b"])
+    y = X["a"].to_numpy()
+    LEARNERS[learner](Split(False, X, y, X, y), 0)(X)
+    return psutil.Process().pid
+
+
+def measure(learner, path, seed, full):
+    split = split_table(path, seed, full)
+    predict, fit_seconds = timed(LEARNERS[learner], split, seed)
+    runs = [timed(predict, split.X_test) for _ in range(3)]
+    return split.error(runs[0][0]), fit_seconds, min(seconds for _, seconds in runs)
+
+
+def watched(pool, pid, *task):
+    """The task's measures, and the peak resident memory of the process that ran it."""
+    future, process, peak = pool.submit(measure, *task), psutil.Process(pid), 0
+    while not future.done():
+        peak = max(peak, process.memory_info().rss)
+        wait([future], timeout=0.02)
+    return dict(zip(MEASURES, [*future.result(), peak / 1e6], strict=True))
+
+
+def summarise(records, learners):
+    runs = pd.DataFrame(records).set_index(["learner", "table", "split"])[MEASURES]
+    logs = {name: np.log(runs.loc[name] / runs.loc[learners[0]]).dropna() for name in learners[1:]}
+    ratios = {name: np.exp(log.groupby("table").mean()) for name, log in logs.items()}
+    by_table = pd.concat({name: ratio[["error", "fit"]] for name, ratio in ratios.items()}, axis=1)
+    summary = {
+        name: np.exp(np.log(ratio).mean()).to_dict()
+        | {"median error": ratio["error"].median(), "worst error": ratio["error"].max()}
+        for name, ratio in ratios.items()
+    }
+    print(by_table.round(3).to_string(), f"\n\nGeometric means, against {learners[0]}:")
+    print(pd.DataFrame(summary).T.round(3).to_string())
+    own = np.exp(np.log(runs.loc[learners[0]]).mean())
+    print(f"{learners[0]}: fit {own.fit:.3g} s, predict {own.predict:.3g} s, {own.memory:.0f} MB")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", help="holds regression/, binary/ and multiclass/")
+    default = ["catboost", "lightgbm", "fast", "balanced"]
+    parser.add_argument("--learners", nargs="+", choices=LEARNERS, default=default)
+    parser.add_argument("--only", nargs="+", default=(), help="names of tables")
+    parser.add_argument("--splits", type=int, default=1)
+    parser.add_argument("--full", action="store_true", help="no cap on the rows")
+    parser.add_argument("--record", type=Path, help="a file of finished runs, to resume from")
+    options = parser.parse_args()
+
+    lines = (
+        options.record.read_text().splitlines()
+        if options.record and options.record.exists()
+        else []
+    )
+    records = [json.loads(line) for line in lines]
+    done = {(run["learner"], run["table"], run["split"]) for run in records}
+    paths, spawn = table_paths(options.folder, options.only), multiprocessing.get_context("spawn")
+    pools = {name: ProcessPoolExecutor(1, mp_context=spawn) for name in options.learners}
+    for seed in range(options.splits):
+        for table, path in paths.items():
+            for name, pool in pools.items():
+                if (name, table, seed) in done:
+                    continue
+                pid = pool.submit(warm_up, name).result()
+                run = {"learner": name, "table": table, "split": seed}
+                records.append(run | watched(pool, pid, name, path, seed, options.full))
+                if options.record:
+                    with options.record.open("a") as file:
+                        print(json.dumps(records[-1]), file=file)
+    summarise(records, options.learners)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,76 @@
+"""The out-of-fold figures must say what new rows will show."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.model_selection import GroupKFold, TimeSeriesSplit
+
+from distspace import DistributionClassifier, DistributionRegressor
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def score(X, y, cv=4, **options):
+    return DistributionRegressor("fast", cv=cv).fit(X, y, **options).oof_score_
+
+
+def test_identifiers_and_noise_earn_no_score(rng):
+    table = pd.DataFrame(rng.normal(size=(1500, 30)), columns=[f"c{i}" for i in range(30)])
+    table["id"] = [f"row {i}" for i in range(1500)]
+    table["shop"] = rng.integers(400, size=1500).astype(str)
+    fit = DistributionRegressor().fit(table, rng.normal(size=1500))
+    assert abs(fit.oof_score_) < 0.01
+    assert fit.columns_[30].levels == ()
+    assert fit.predict(table).std() < 0.25
+
+
+@pytest.mark.parametrize("columns", [1, 4])
+def test_copies_of_rows_earn_no_score(rng, columns):
+    X, y = rng.normal(size=(300, columns)), rng.integers(2, size=300)
+    assert score(np.tile(X, (5, 1)), np.tile(y, 5)) < 0.04
+
+
+def test_rows_sorted_by_target_score_as_new_rows_do(rng):
+    X = rng.normal(size=(4000, 3))
+    y = X[:, 0] + rng.normal(size=4000)
+    order = np.argsort(y[:1500])
+    fit = DistributionRegressor("fast", cv=4).fit(X[order], y[order])
+    assert fit.oof_score_ == pytest.approx(fit.score(X[1500:], y[1500:]), abs=0.05)
+    assert np.sqrt(np.mean((fit.oof_prediction_ - y[order]) ** 2)) == pytest.approx(fit.oof_error_)
+
+
+@pytest.mark.parametrize("flipped", [0.0, 0.2])
+def test_repeats_in_a_coarse_table_are_separate_observations(rng, flipped):
+    X = rng.integers(2, size=(1000, 2))
+    y = X[:, 0] ^ X[:, 1] ^ (rng.random(1000) < flipped)
+    probabilities = DistributionClassifier().fit(X, y).predict_proba([[0, 1], [1, 1]])[:, 1]
+    seen = [y[(cell == X).all(axis=1)].mean() for cell in ([0, 1], [1, 1])]
+    assert probabilities == pytest.approx(seen, abs=0.03)
+
+
+def test_groups_are_held_out_together(rng):
+    groups = np.repeat(np.arange(100), 8)
+    X = rng.normal(size=(100, 3))[groups] + rng.normal(0, 0.01, (800, 3))
+    y = rng.normal(size=100)[groups]
+    assert score(X, y) > 0.8
+    assert score(X, y, groups=groups) < 0.15
+    assert score(X, y, cv=GroupKFold(3), groups=groups) < 0.15
+
+
+def test_time_ordered_folds_never_predict_the_first_rows(rng):
+    X = rng.normal(size=(400, 2))
+    fit = DistributionRegressor("fast", cv=TimeSeriesSplit(3)).fit(X, X[:, 0])
+    assert np.array_equal(np.isnan(fit.oof_prediction_), np.arange(400) < 100)
+
+
+@pytest.mark.parametrize("coverage", [0.5, 0.9])
+def test_intervals_cover_new_rows(rng, coverage):
+    X = rng.normal(size=(8000, 2))
+    y = X[:, 0] ** 2 + rng.standard_t(3, 8000)
+    fit = DistributionRegressor("fast", cv=4).fit(X[:3000], y[:3000])
+    low, high = fit.predict_interval(X[3000:], coverage).T
+    assert np.mean((low <= y[3000:]) & (y[3000:] <= high)) == pytest.approx(coverage, abs=0.03)
+    assert np.isinf(fit.predict_interval(X[:1], 0.9999)).all()
