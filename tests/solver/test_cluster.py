@@ -5,6 +5,7 @@ import signal
 
 import dask
 import dask.array as da
+import joblib
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
@@ -73,6 +74,16 @@ def test_bad_input_is_located(scheduler):
     columns[7, 1] = np.nan
     with pytest.raises(ValueError, match="column 1"):
         ds.solve(da.from_array(columns, chunks=5), np.ones(10))
+
+
+def test_stacking_spreads_its_folds_over_the_workers(client):
+    from sklearn.linear_model import Ridge
+
+    columns, y, _ = problem("squared")
+    stack = ds.StackingRegressor([Ridge(), Ridge(1e3)], cv=2, n_jobs=2)
+    with joblib.parallel_config(backend="dask", client=client):
+        spread = stack.fit(columns[:300], y[:300]).weights_
+    assert_allclose(spread, stack.set_params(n_jobs=1).fit(columns[:300], y[:300]).weights_)
 
 
 def test_a_worker_killed_mid_solve(client, monkeypatch):

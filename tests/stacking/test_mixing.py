@@ -91,7 +91,7 @@ def test_intervals_cover_a_discrete_truth_and_means_shrink(dimensions):
 
 
 def test_many_rows_are_binned_first_and_end_at_the_maximum():
-    x = np.random.default_rng(0).standard_t(5, 9000) * 2
+    x = np.random.default_rng(0).standard_t(5, 13_000) * 2
     prior = ds.npmle(x)
     grid = stats.norm.pdf(x, np.linspace(x.min(), x.max(), 300)[:, None])
     assert (grid / np.exp(prior.log_likelihood(x))).mean(axis=1).max() < 1 + 2e-4
@@ -104,6 +104,18 @@ def test_a_kernel_of_the_users_own(tmp_path):
     ds.save(prior, tmp_path / "prior.dsm")
     loaded = ds.load(tmp_path / "prior.dsm", model=cauchy)
     assert_allclose(loaded.posterior_mean(X), prior.posterior_mean(X))
+
+
+def test_the_plot_shows_the_atoms():
+    import matplotlib
+    from matplotlib import pyplot
+
+    matplotlib.use("Agg")
+    figure = ds.npmle([-20, 20, 20, 20]).plot()
+    low, high = figure.axes[0].get_xlim()
+    pyplot.close(figure)
+    assert low <= -20
+    assert high >= 20
 
 
 def test_standard_errors_are_never_assumed_after_a_fit_that_had_them_by_row():

@@ -115,7 +115,7 @@ class Newton:
     def choose(self, weights: Array, gradient: Array) -> Array:
         """A mask of the columns in use and of those that promise most."""
         wanted = weights > 0
-        used = np.count_nonzero(wanted)
+        used = int(np.count_nonzero(wanted))
         extra = max(self.breadth, used // 2)
         if self.count <= used + 2 * extra or self.penalty.entropy:
             return np.ones(self.count, bool)

@@ -15,7 +15,7 @@ from distspace.mixture import Mixture
 from distspace.models.integrated import BasisComponents
 from distspace.support.arrays import Array, Seed, checked_sample_weight
 
-MANY_ROWS = 8000
+MANY_ROWS = 12_000
 
 
 def npmle(
@@ -40,6 +40,7 @@ def npmle(
         bounds: One (low, high) a parameter. Only a kernel of your own needs them.
         sample_weight: The rows' weights.
         tol: Growth ends when rounds raise the mean log-likelihood by less than about this.
+            A fit from binned rows is kept if its estimated gap is under a thousand times this.
         max_steps: The most rounds of growth.
         progress: Show a progress bar, if standard error is a terminal.
         random_state: Seeds the search.
@@ -54,10 +55,10 @@ def npmle(
     model = model.bounded(X, bounds)
     grow = partial(_grown, model, tol=tol, progress=progress, random_state=random_state)
     if len(X) > MANY_ROWS and not callable(kernel) and X.shape[1] == 2:
-        # Grow on binned rows, then move and weigh the atoms on the rows themselves.
+        # Grow on binned rows, then weigh and check the atoms on the rows themselves.
         rough = grow(*_binned(X, weight), max_steps=max_steps)
         mixture = replace(grow(X, weight, init=rough, max_steps=0), stopped=rough.stopped)
-        if (mixture.estimated_gap or 0) > tol**0.5:  # what is left to gain is about its square
+        if (mixture.estimated_gap or 0) > 1e3 * tol:
             mixture = grow(X, weight, init=mixture, max_steps=max_steps)
     else:
         mixture = grow(X, weight, max_steps=max_steps)
@@ -92,7 +93,7 @@ def _grown(model: Kernel, X: Array, weight: Array, **options: Any) -> Mixture:
 def _binned(X: Array, weight: Array) -> tuple[Array, Array]:
     """The mean row and total weight of cells that are narrow both in rank and in value."""
     cells = np.zeros(len(X), np.intp)
-    for column, count in zip(X.T, (200, 20) if np.ptp(X[:, 1]) else (2000, 1), strict=True):
+    for column, count in zip(X.T, (400, 30) if np.ptp(X[:, 1]) else (4000, 1), strict=True):
         edges = np.quantile(column, np.linspace(0, 1, count // 2))
         edges = np.union1d(edges, np.linspace(column.min(), column.max(), count // 2))
         cells = cells * (len(edges) + 1) + np.searchsorted(edges, column)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from distspace.models.base import Rows, Weighed
+from distspace.models.base import Reweigh, Rows, Weighed
 from distspace.models.components import Components
 from distspace.models.integrated import BasisComponents, Parametric
 from distspace.models.search import BoundedSearch
@@ -23,6 +23,16 @@ class ModeSearch(BoundedSearch):
     ) -> None:
         super().__init__(model, rows, rng)
         self.modes = modes
+        self.just_resumed = False
+
+    def resume(self, earlier: Components) -> Components:
+        self.just_resumed = True
+        return super().resume(earlier)
+
+    def slide(self, current: Weighed, reweigh: Reweigh) -> Weighed:
+        """Atoms from an earlier fit have slid already, and on many rows it is the dearest part."""
+        skip, self.just_resumed = self.just_resumed, False
+        return current if skip else super().slide(current, reweigh)
 
     def first(self) -> Components:
         """Modes of random rows, until every row has one near its own peak."""
