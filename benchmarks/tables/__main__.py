@@ -8,48 +8,15 @@ Each learner lives in a process of its own, warmed on a few rows, and they take 
 import argparse
 import json
 import multiprocessing
-import time
-from concurrent.futures import ProcessPoolExecutor, wait
-from functools import cache
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import psutil
 
 from benchmarks.tables.learners import LEARNERS
-from benchmarks.tables.protocol import Split, split_table, table_paths
-
-MEASURES = ["error", "fit", "predict", "memory"]
-
-
-def timed(function, *arguments):
-    start = time.perf_counter()
-    return function(*arguments), time.perf_counter() - start
-
-
-@cache
-def warm_up(learner):
-    X = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 2)), columns=["a", "b"])
-    y = X["a"].to_numpy()
-    LEARNERS[learner](Split(False, X, y, X, y), 0)(X)
-    return psutil.Process().pid
-
-
-def measure(learner, path, seed, full):
-    split = split_table(path, seed, full)
-    predict, fit_seconds = timed(LEARNERS[learner], split, seed)
-    runs = [timed(predict, split.X_test) for _ in range(3)]
-    return split.error(runs[0][0]), fit_seconds, min(seconds for _, seconds in runs)
-
-
-def watched(pool, pid, *task):
-    """The task's measures, and the peak resident memory of the process that ran it."""
-    future, process, peak = pool.submit(measure, *task), psutil.Process(pid), 0
-    while not future.done():
-        peak = max(peak, process.memory_info().rss)
-        wait([future], timeout=0.02)
-    return dict(zip(MEASURES, [*future.result(), peak / 1e6], strict=True))
+from benchmarks.tables.measuring import MEASURES, warm_up, watched
+from benchmarks.tables.protocol import table_paths
 
 
 def summarise(records, learners):

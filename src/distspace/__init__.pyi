@@ -1,5 +1,6 @@
 from . import losses as losses
 from .basis import Basis as Basis
+from .estimators.mixing import MixingDistribution as MixingDistribution
 from .estimators.mixing import npmle as npmle
 from .estimators.stacking import StackingClassifier as StackingClassifier
 from .estimators.stacking import StackingRegressor as StackingRegressor

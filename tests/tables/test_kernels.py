@@ -12,7 +12,7 @@ from distspace.models.tabular.boosting import TreeFamily
 from distspace.models.tabular.family import Fold, Targets
 from distspace.models.tabular.network_training import Backpropagation
 from distspace.models.tabular.networks import Networks, layers_of, parameter_count
-from distspace.models.tabular.products import padded, product
+from distspace.models.tabular.products import multiply, padded
 from distspace.models.tabular.radial import RadialBumps
 from distspace.models.tabular.ridge import ridge_path
 from distspace.models.tabular.soap import Soap
@@ -64,10 +64,18 @@ def test_soft_trees_match_products_of_hat_probabilities(rng):
     assert trees.mean(weights, X) == pytest.approx(plain.T, abs=1e-5)
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 1), (5, 0, 32), (0, 3, 9), (7, 19, 100)])
+@pytest.mark.parametrize("shape", [(1, 1, 32), (5, 0, 32), (0, 3, 32), (7, 19, 96)])
 def test_product(rng, shape):
     matrix, features = rng.normal(size=shape[:2]), rng.normal(size=shape[1:])
-    assert product(matrix, features) == pytest.approx(matrix @ features, abs=1e-5)
+    result = np.empty(shape[::2], f32)
+    multiply(matrix.astype(f32), features.astype(f32), result)
+    assert result == pytest.approx(matrix @ features, abs=1e-5)
+
+
+def test_bins(rng):
+    features, bins = rng.random((3, 700), f32), np.empty((700, 3), np.uint8)
+    tree_search.fill_bins(bins, features, 64, 0.3)
+    assert np.array_equal(bins, np.floor(features.T * 63 + 0.3))
 
 
 def test_leaf_sums(rng):
@@ -103,12 +111,12 @@ def test_the_best_split_and_half_width_match_a_plain_search(rng, lanes):
     assert found == (pytest.approx(gain, rel=1e-3), k, edge)
 
     def explained(half_width):
-        gate = hat_cdf((bins[:, 3] + 0.5) / 32, (edge + 1) / 32, half_width)
+        gate = hat_cdf((bins[:, 3] + 0.5) / 31, (edge + 1) / 31, half_width)
         gate = gate - np.average(gate, weights=moments[:, 0])
         return ((gate @ moments[:, 1:]) ** 2).sum() / (gate**2 @ moments[:, 0] + 2)
 
     best = max(tree_search.HALF_WIDTHS, key=explained)
-    assert tree_search.best_half_width(histogram[k], (edge + 1) / 32, search) == best > 0
+    assert tree_search.best_half_width(histogram[k], edge + 1, search) == best > 0
 
 
 def test_a_hard_tree_matches_plain_best_first_growth(rng):
@@ -129,7 +137,7 @@ def test_a_hard_tree_matches_plain_best_first_growth(rng):
         leaves.append(leaves[leaf] & (X[:, column] > edge))
         leaves[leaf] = leaves[leaf] & ~leaves[-1]
 
-    trees, features = SoftTrees.blank(3, 1, 6, 1), padded((X.T + 0.5) / 16)
+    trees, features = SoftTrees.blank(3, 1, 6, 1), padded((X.T + 0.5) / 15)
     hard = tree_search.Search(1.0, 0.5, 1.0, 1.0, 0.0, 0.0)
     scratch = np.empty((6, 3, 16, 2), f32), np.zeros(4, f32), np.ones(1, np.uint64)
     moments = np.column_stack([np.ones(400, f32), g])

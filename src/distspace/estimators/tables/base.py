@@ -100,7 +100,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         )
         problem = Problem(encoder, encoder.encode(values), task.targets, splits, seed, deadline)
         del values
-        crossfit = Crossfit(problem, plan.families)
+        crossfit = Crossfit(problem, plan.families, plan.tolerance)
         try:
             with serial_blas(), progress_bar("Fitting", self.verbose) as report:
                 crossfit.run(thread_count(self.n_jobs), report)

@@ -17,6 +17,7 @@ from distspace.estimators.tables.folding import Split
 from distspace.mixture import Mixture
 from distspace.models.components import Union
 from distspace.models.tabular.family import Deadline, Family, Fold, Path, Targets
+from distspace.models.tabular.products import padded
 from distspace.models.tabular.views import Member, View
 from distspace.solver import Solution, solve_quietly
 from distspace.support.arrays import Array
@@ -25,6 +26,7 @@ from distspace.support.threads import serial_blas, thread_map
 
 SCOUT_FOLDS = 2  # every family runs on these; only those that earn weight run on the rest
 LEAST_WEIGHT = 0.04  # a family with less is not worth its time, in fitting or in predicting
+ENOUGH_EVIDENCE = 800  # held-out rows; on fewer, a small gain cannot be told from none
 PENALTY = 15.0  # times loss·‖α‖²/N, because an exact optimum overfits the held-out rows
 STRETCH = 1.3  # each family's last stage is also offered this much bolder: a mean shrinks
 MOST_SOLVED_ENTRIES = 200_000
@@ -52,9 +54,10 @@ class Problem:
             np.random.default_rng([self.seed, fold, stream + 1]),
         )
         with serial_blas():
-            grown_on = self.encoded[np.ix_(view.direct, rows)]
-            grown_on = view.joined(grown_on, features.learned[: view.width - len(view.direct)])
-            held_out = view.features(self.encoded.take(held, axis=1)), self.targets.take(held)
+            learned = features.learned[: view.width - len(view.direct)]
+            grown_on = view.finished(np.vstack([self.encoded[np.ix_(view.direct, rows)], learned]))
+            held_features = view.features(padded(self.encoded.take(held, axis=1)))[:, : len(held)]
+            held_out = held_features, self.targets.take(held)
             path = family.grow(
                 Fold(grown_on, self.targets.take(rows), *held_out, rng, self.deadline)
             )
@@ -73,8 +76,10 @@ class Candidate(NamedTuple):
 class Crossfit:
     """The paths grown so far, and the weights that they earn."""
 
-    def __init__(self, problem: Problem, families: Sequence[Family]) -> None:
-        self.problem, self.families = problem, families
+    def __init__(
+        self, problem: Problem, families: Sequence[Family], tolerance: float = 0.0
+    ) -> None:
+        self.problem, self.families, self.tolerance = problem, families, tolerance
         self.paths: dict[int, list[Path]] = {index: [] for index in range(len(families))}
         self.views: list[dict[bool, View]] = []
 
@@ -91,6 +96,8 @@ class Crossfit:
                     self.paths[index].append(path)
             self._weigh(self._candidates())
             self._drop_the_idle()
+            if self.tolerance:
+                self._drop_the_redundant()
 
     def _grow(
         self, folds: range, jobs: int, report: Report
@@ -160,6 +167,19 @@ class Crossfit:
             kept += own
         if kept != list(self.weights):
             self._weigh(kept)
+
+    def _drop_the_redundant(self) -> None:
+        """Leave out each family that the others can stand in for, the lightest first."""
+        if self.problem.targets.weights[self.held_rows].sum() < ENOUGH_EVIDENCE:
+            return
+        allowed = self.solution.loss * (1 + self.tolerance)
+        for index in sorted(self.paths, key=self._earned)[:-1]:
+            before = self.solution, self.weights
+            self._weigh([candidate for candidate in self.weights if candidate.family != index])
+            if self.solution.loss <= allowed:
+                del self.paths[index]
+            else:
+                self.solution, self.weights = before
 
     def held_scores(self) -> Array:
         """The blend's scores on `held_rows`."""

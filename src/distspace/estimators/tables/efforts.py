@@ -18,6 +18,7 @@ class Plan:
     families: tuple[Family, ...]  # slowest first, so that the threads finish together
     folds: int  # that the rows are dealt into
     fitted_folds: int  # of those, how many are held out in turn
+    tolerance: float  # the share of the loss that may be given up to leave families out
 
 
 def plan_for(effort: str, rows: int, outputs: int) -> Plan:
@@ -29,7 +30,7 @@ def plan_for(effort: str, rows: int, outputs: int) -> Plan:
 
     def trees(rate: float, most: int) -> TreeFamily:
         most = int(most * growth**0.25 * (1.5 if outputs > 8 else 1))
-        leaves, bins = int(32 * growth**0.3), 64 if growth < 2 else 128
+        leaves, bins = int(32 * growth**0.3), 64 if growth < 2 else 128 if growth < 8 else 256
         return TreeFamily(leaves, rate, most, bins, row_share=0.8 / growth**0.2)
 
     def network(steps: int, waved: int = 16, widen: float = 1) -> NetworkFamily:
@@ -45,11 +46,11 @@ def plan_for(effort: str, rows: int, outputs: int) -> Plan:
         families = trees(0.17, 384), network(250), radial(256)
         folds = 6 if rows < 400 else 2
     elif effort == "balanced":
-        families = trees(0.14, 512), network(500), radial(512)
+        families = trees(0.16, 416), network(500), radial(512)
         folds = 6 if rows < 15_000 else 4 if rows < 100_000 else 2
     else:
         shallow = TreeFamily(leaves=6, rate=0.1, most_trees=1024, bins=128)
         families = network(1200), network(1200, 0, 1.4), trees(0.07, 1536), radial(1000), shallow
         folds = 8 if rows < 100_000 else 4
     dealt = folds if folds > 4 else 8 if rows < 100_000 else 20
-    return Plan((*families, LinearFamily()), dealt, folds)
+    return Plan((*families, LinearFamily()), dealt, folds, 0.0 if effort == "best" else 0.006)

@@ -85,7 +85,7 @@ class FittedTable:
         # An even number of equal chunks, each of whole vectors.
         count = values.shape[1]
         size = -(-count // (2 * -(-count // (2 * CHUNK_ROWS))))
-        chunks = blocks(count, 1, max(128, -(-size // 32) * 32))
+        chunks = blocks(count, 1, max(256, -(-size // 32) * 32))
         return np.concatenate(thread_map(predict_rows, chunks, n_jobs))
 
     @cached_property

@@ -149,6 +149,8 @@ def _cells(table: Any) -> Sequence[Array]:
     if not is_into_dataframe(table):
         return list((table.toarray() if issparse(table) else table).T)
     if is_pandas_dataframe(table):
+        if len(table) == 1 and (row := table.iloc[0].to_numpy()).dtype == object:
+            return list(row[:, None])
         if len(table) <= FEW_ROWS:
             return list(table.to_numpy(dtype=object).T)
         return [series.to_numpy() for _, series in table.items()]

@@ -7,12 +7,13 @@ import numpy as np
 from distspace.models.tabular.family import Family, Fold, Path
 from distspace.models.tabular.products import padded
 from distspace.models.tabular.soft_trees import SoftTrees, add_trees, leaf_sums
-from distspace.models.tabular.tree_search import Search, search_tree
+from distspace.models.tabular.tree_search import Search, fill_bins, search_tree
 from distspace.support.arrays import Array
 from distspace.support.compiled import kernel
 
 FIRST_STAGE = 16  # trees; each later stage has twice as many
 CHECK_EVERY = 8  # trees between looks at the held-out loss
+REBIN_EVERY = 32  # trees between shifts of the bins' edges
 GAIN_NOISE, SOFTNESS_BONUS = 0.7, 1.1
 LARGEST_STEP = 4.0  # a Newton step on a nearly flat loss would overshoot
 
@@ -82,13 +83,10 @@ class _Grower:
         (width, rows), outputs = fold.features.shape, len(self.scores)
         self.trees = SoftTrees.blank(width, family.most_trees, family.leaves, outputs)
         self.derivatives = np.zeros((2 * outputs, self.scores.shape[1]), np.float32)
-        bins = np.empty((rows, width), np.uint8)
-        for column, values in enumerate(fold.features):
-            bins[:, column] = np.clip(values * family.bins, 0, family.bins - 1)
         lanes = 2 if outputs == 1 else 4
         columns = max(min(width, 6), min(round(family.tree_column_share * width), 48 + width // 16))
         self.workspace = (
-            bins,
+            np.empty((rows, width), np.uint8),
             np.zeros((rows, lanes), np.float32),
             np.empty((family.leaves, columns, family.bins, lanes), np.float32),
             fold.rng.triangular(-1, 0, 1, 4096).astype(np.float32),
@@ -101,6 +99,9 @@ class _Grower:
     def add(self, first: int, count: int) -> None:
         targets, outputs = self.fold.targets, len(self.scores)
         scores, trees = self.scores[:, : len(targets)], self.trees
+        if first % REBIN_EVERY == 0:
+            self.search = self.search._replace(bin_shift=self.fold.rng.random())
+            fill_bins(self.workspace[0], self.features, self.family.bins, self.search.bin_shift)
         # The quadratic model of any other loss is soon out of date.
         run = count if targets.loss.quadratic and scores.size < 200_000 else 2 - count % 2
         largest = np.inf if targets.loss.of_residual else LARGEST_STEP

@@ -14,6 +14,7 @@ from distspace.models.tabular.networks import (
     network_scores,
     parameter_count,
 )
+from distspace.models.tabular.products import padded
 from distspace.models.tabular.soap import Soap
 from distspace.support.arrays import Array
 from distspace.support.compiled import kernel
@@ -49,7 +50,7 @@ class NetworkFamily(Family):
     def grow(self, fold: Fold) -> NetworkPath:
         rng, rows, observations = fold.rng, len(fold.targets), fold.targets.weights.sum()
         waved = self._waved(fold)
-        held_inputs = network_inputs(fold.held_features, waved)
+        held_inputs = padded(network_inputs(fold.held_features, waved))
         sizes = (len(held_inputs) - 1, *self.hidden, fold.targets.offset.size)
         parameters = np.zeros(parameter_count(sizes), f32)
         layers = layers_of(sizes, parameters)
@@ -72,7 +73,8 @@ class NetworkFamily(Family):
             if done or step >= next_stage:
                 next_stage *= 1.5
                 path.snapshots.append(average.copy())
-                path.held_scores.append(network_scores(layers_of(sizes, average), held_inputs))
+                scores = network_scores(np.array(sizes), average, held_inputs)
+                path.held_scores.append(scores[:, : len(fold.held_targets)])
                 losses.append(fold.held_targets.mean_loss(path.held_scores[-1]))
                 if done or np.argmin(losses) < len(losses) - 2:
                     break

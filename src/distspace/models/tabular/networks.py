@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from distspace.models.tabular.family import FamilyComponents
-from distspace.models.tabular.products import padded, product
-from distspace.support.arrays import Array, blocks, require_array, require_indices
+from distspace.models.tabular.products import LANES, copy_lanes, multiply
+from distspace.support.arrays import Array, require_array, require_indices
 from distspace.support.compiled import kernel
 from distspace.support.stored import stored
 
@@ -52,13 +52,11 @@ class Networks(FamilyComponents):
         return replace(self, parameters=self.parameters[indices])
 
     def scores(self, weights: Array, features: Array) -> Array:
-        inputs = network_inputs(features, self.waved)
-        return np.asarray(
-            sum(
-                f32(weight) * network_scores(layers_of(self.sizes, parameters), inputs)
-                for weight, parameters in zip(weights, self.parameters, strict=True)
-            )
-        )
+        inputs, sizes = network_inputs(features, self.waved), np.array(self.sizes)
+        scores = np.zeros((self.outputs, features.shape[1]), f32)
+        for weight, parameters in zip(weights.tolist(), self.parameters, strict=True):
+            scores += weight * network_scores(sizes, parameters, inputs)
+        return scores
 
     def sample(self, indices: Array, rng: np.random.Generator) -> Array:
         return np.asarray(self.parameters[indices])
@@ -85,21 +83,34 @@ def layers_of(sizes: tuple[int, ...], parameters: Array) -> tuple[Array, ...]:
 
 def network_inputs(features: Array, waved: Array) -> Array:
     """The features, their waves, and a row of ones for the bias."""
-    rows = features.shape[1]
-    phases = np.multiply.outer(FREQUENCIES, features[waved]).reshape(-1, rows)
-    waves = WAVE_HEIGHT * np.sin(phases), WAVE_HEIGHT * np.cos(phases)
-    return np.concatenate([features, *waves, np.ones((1, rows), f32)])
+    count = len(FREQUENCIES) * len(waved)
+    inputs = np.empty((len(features) + 2 * count + 1, features.shape[1]), f32)
+    inputs[: len(features)], inputs[-1] = features, 1
+    if count:
+        phases = (FREQUENCIES[:, None, None] * features[waved]).reshape(count, -1)
+        waves = inputs[len(features) : -1]
+        np.sin(phases, out=waves[:count])
+        np.cos(phases, out=waves[count:])
+        waves *= WAVE_HEIGHT
+    return inputs
 
 
-def network_scores(layers: tuple[Array, ...], inputs: Array) -> Array:
-    scores = np.empty((len(layers[-1]), inputs.shape[1]), f32)
-    for rows in blocks(inputs.shape[1], 1, 512):
-        signal = padded(inputs[:, rows])
-        for layer in layers[:-1]:
-            sums = product(layer, signal)
-            signal = np.empty((len(sums) + 1, sums.shape[1]), f32)
-            activate(sums, signal)
-        scores[:, rows] = product(layers[-1], signal)[:, : rows.stop - rows.start]
+@kernel
+def network_scores(sizes: Array, parameters: Array, inputs: Array) -> Array:
+    """One network's outputs, for padded `inputs`."""
+    scores = np.empty((sizes[-1], inputs.shape[1]), f32)
+    signal, sums = np.empty((sizes.max() + 1, LANES), f32), np.empty((sizes.max(), LANES), f32)
+    for start in range(0, inputs.shape[1], LANES):
+        copy_lanes(inputs, start, signal, 0)
+        first = 0
+        for index in range(1, len(sizes)):
+            units, width = sizes[index], sizes[index - 1] + 1
+            layer = parameters[first : first + units * width].reshape(units, width)
+            multiply(layer, signal[:width], sums[:units])
+            first += layer.size
+            if index + 1 < len(sizes):
+                activate(sums[:units], signal)
+        copy_lanes(sums, 0, scores, start)
     return scores
 
 

@@ -23,14 +23,11 @@ def padded(features: Array) -> Array:
     return result
 
 
-def product(matrix: Array, features: Array) -> Array:
-    """`matrix @ features`, in float32."""
-    if matrix.shape[1] != len(features):
-        raise ValueError(f"cannot multiply shapes {matrix.shape} and {features.shape}")
-    whole = padded(features)
-    result = np.empty((len(matrix), whole.shape[1]), np.float32)
-    multiply(np.ascontiguousarray(matrix, np.float32), whole, result)
-    return result[:, : features.shape[1]]
+@kernel
+def copy_lanes(source: Array, start: int, target: Array, at: int) -> None:
+    """target[k, at : at + LANES] = source[k, start : start + LANES], for every k in both."""
+    for k in range(min(len(source), len(target))):
+        store(target, k * target.shape[1] + at, load(source, k * source.shape[1] + start, LANES))
 
 
 @kernel

@@ -9,8 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from distspace.models.tabular.family import FamilyComponents
-from distspace.models.tabular.products import product
-from distspace.support.arrays import Array, blocks, require_array
+from distspace.models.tabular.lanes import load, splat, store
+from distspace.models.tabular.products import LANES, copy_lanes, multiply
+from distspace.support.arrays import Array, require_array
 from distspace.support.compiled import kernel
 from distspace.support.stored import stored
 
@@ -50,13 +51,8 @@ class RadialBumps(FamilyComponents):
         return lift_centres(self.centres)
 
     def scores(self, weights: Array, features: Array) -> Array:
-        points = lift_points(product(self.metric, features))
-        amplitudes = (self.amplitudes.T * weights).astype(f32)
-        scores = np.empty((self.outputs, points.shape[1]), f32)
-        for rows in blocks(points.shape[1], 1, 64):  # a block's bumps stay in cache
-            heights = bumps(product(self._lifted_centres, points[:, rows]))
-            scores[:, rows] = product(amplitudes, heights)
-        return scores
+        amplitudes = np.multiply(self.amplitudes.T, weights, dtype=f32, order="C")
+        return _bump_scores(self.metric, self._lifted_centres, amplitudes, features)
 
     def sample(self, indices: Array, rng: np.random.Generator) -> Array:
         normal = rng.standard_normal((len(indices), len(self.metric)))
@@ -72,7 +68,8 @@ class RadialBumps(FamilyComponents):
 
 # ‖p − c‖² = (−2c, ‖c‖², 1)·(p, 1, ‖p‖²), so that one matrix product gives every distance.
 def lift_centres(centres: Array) -> Array:
-    return np.column_stack([-2 * centres, (centres**2).sum(axis=1), np.ones(len(centres), f32)])
+    lifted = np.column_stack([-2 * centres, (centres**2).sum(axis=1), np.ones(len(centres), f32)])
+    return np.ascontiguousarray(lifted)
 
 
 def lift_points(points: Array) -> Array:
@@ -83,6 +80,26 @@ def bumps(squares: Array, rise: float = 1.0) -> Array:
     """Overwrite contiguous squared distances `r²` by `(1 + rise·r)·exp(−r)`."""
     _bump_of_squares(squares.reshape(-1), f32(rise))
     return squares
+
+
+@kernel
+def _bump_scores(metric: Array, lifted_centres: Array, amplitudes: Array, features: Array) -> Array:
+    scores = np.empty((len(amplitudes), features.shape[1]), f32)
+    block, points = np.empty((len(features), LANES), f32), np.empty((len(metric) + 2, LANES), f32)
+    heights, sums = np.empty((len(lifted_centres), LANES), f32), np.empty((len(scores), LANES), f32)
+    for start in range(0, features.shape[1], LANES):
+        copy_lanes(features, start, block, 0)
+        multiply(metric, block, points)
+        square = splat(0, LANES)
+        for k in range(len(metric)):
+            square = square + load(points, k * LANES, LANES) * load(points, k * LANES, LANES)
+        store(points, len(metric) * LANES, splat(1, LANES))
+        store(points, (len(metric) + 1) * LANES, square)
+        multiply(lifted_centres, points, heights)
+        _bump_of_squares(heights.reshape(-1), f32(1))
+        multiply(amplitudes, heights, sums)
+        copy_lanes(sums, 0, scores, start)
+    return scores
 
 
 @kernel

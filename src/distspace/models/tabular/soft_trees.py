@@ -20,6 +20,7 @@ from distspace.support.arrays import Array, require_array, require_indices
 from distspace.support.compiled import inlined, kernel
 from distspace.support.stored import stored
 
+BLOCK = 1024  # rows that pass through a tree in turn, while its branches are still predicted
 f32 = np.float32
 
 
@@ -143,17 +144,18 @@ def add_trees(
 ) -> None:
     """scores += Σ_t weights[t]·(the mean of tree `first_tree + t`), for padded rows."""
     shares, rows = _aligned(values.shape[2] * LANES), features.shape[1]
-    for start in range(0, rows, LANES):
+    for block in range(0, rows, BLOCK):
         for t in range(len(weights)):
-            tree = first_tree + t
-            _share_out(splits, tree, features, start, shares)
-            for output in range(len(scores)):
-                mean = splat(0, LANES)
-                for leaf in range(splits[0][tree] + 1):
-                    value = splat(values[tree, output, leaf], LANES)
-                    mean = mean + value * load(shares, leaf * LANES, LANES)
-                place = output * rows + start
-                store(scores, place, load(scores, place, LANES) + splat(weights[t], LANES) * mean)
+            tree, weight = first_tree + t, splat(weights[t], LANES)
+            for start in range(block, min(block + BLOCK, rows), LANES):
+                _share_out(splits, tree, features, start, shares)
+                for output in range(len(scores)):
+                    mean = splat(0, LANES)
+                    for leaf in range(splits[0][tree] + 1):
+                        value = splat(values[tree, output, leaf], LANES)
+                        mean = mean + value * load(shares, leaf * LANES, LANES)
+                    place = output * rows + start
+                    store(scores, place, load(scores, place, LANES) + weight * mean)
 
 
 @kernel

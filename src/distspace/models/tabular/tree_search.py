@@ -27,6 +27,7 @@ class Search(NamedTuple):
     column_share: float  # of the tree's columns, at each leaf
     gain_noise: float
     softness_bonus: float  # the gain's factor for each step up in half-width
+    bin_shift: float = 0.0  # in [0, 1); see `fill_bins`
 
 
 @inlined
@@ -34,6 +35,16 @@ def _uniform(state: Array) -> float:
     """The next number of a 64-bit linear congruential generator, in [0, 1)."""
     state[0] = state[0] * u64(6364136223846793005) + u64(1442695040888963407)
     return float(np.int64(state[0] >> u64(40)) * 2.0**-24)
+
+
+@kernel
+def fill_bins(bins: Array, features: Array, count: int, shift: float) -> None:
+    """bins[row, column] = ⌊x·(count − 1) + shift⌋. A new shift offers new thresholds."""
+    for start in range(0, len(bins), 256):
+        for column in range(len(features)):
+            for row in range(u64(start), u64(min(start + 256, len(bins)))):
+                place = np.int32(features[column, row] * f32(count - 1) + f32(shift))
+                bins[row, column] = min(max(place, 0), count - 1)
 
 
 @kernel
@@ -100,12 +111,12 @@ def best_split(
 
 
 @kernel
-def best_half_width(histogram: Array, threshold: float, search: Search) -> float:
+def best_half_width(histogram: Array, edge: int, search: Search) -> float:
     """The half-width whose gate `p` best explains the gradient: `cov(p, g)² / var(p)`."""
     bins, lanes = histogram.shape
     best_gain, best, bonus = -1.0, 0.0, 1.0
     for half_width in HALF_WIDTHS:
-        slope, centre = f32(1 / max(half_width * bins, 1e-3)), f32(threshold * bins - 0.5)
+        slope, centre = f32(1 / max(half_width * (bins - 1), 1e-3)), f32(edge - 0.5)
         gain = 0.0
         for lane in range(1, lanes):
             h = g = ph = pph = pg = f32(0)
@@ -190,8 +201,9 @@ def search_tree(
         last = first = edges[leaf]  # the threshold goes in the middle of any empty bins
         while first > 0 and histogram[first, 0] < 1e-4 * search.least_curvature:
             first -= 1
-        threshold = ((first + last) // 2 + 1) / bin_count
-        half_width = best_half_width(histogram, threshold, search)
+        edge = (first + last) // 2 + 1
+        threshold = (edge - search.bin_shift) / (bin_count - 1)
+        half_width = best_half_width(histogram, edge, search)
         parents[tree, new - 1], split_columns[tree, new - 1] = leaf, column
         thresholds[tree, new - 1], half_widths[tree, new - 1] = threshold, half_width
         sizes[tree] = new

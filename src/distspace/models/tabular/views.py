@@ -7,8 +7,9 @@ import numpy as np
 
 from distspace.models.components import Components
 from distspace.models.tabular.family import FamilyComponents
-from distspace.models.tabular.products import padded, product
+from distspace.models.tabular.products import multiply, padded
 from distspace.support.arrays import Array, require_array, require_indices
+from distspace.support.compiled import kernel
 from distspace.support.stored import stored
 
 
@@ -48,16 +49,49 @@ class View:
         return len(self.direct) + len(self.code_columns) + len(self.projection)
 
     def features(self, encoded: Array) -> Array:
-        """Feature-major in, feature-major out."""
-        places = encoded[self.code_columns].astype(np.int32) + self.effect_starts[:, None]
-        projected = product(self.projection, encoded) + self.intercepts[:, None]
-        learned = np.concatenate([self.effects.take(places, mode="clip"), projected])
-        return self.joined(encoded[self.direct], learned)
+        """From padded, feature-major encoded columns."""
+        effects = self.code_columns, self.effect_starts, self.effects
+        features = _features(encoded, self.direct, *effects, self.projection, self.intercepts)
+        return self.finished(features)
 
-    def joined(self, direct: Array, learned: Array) -> Array:
+    def finished(self, features: Array) -> Array:
+        """Squeeze the learned features of `features`, in place, where the view is bounded."""
         if self.bounded:
-            learned = 0.5 + 0.5 * learned / np.sqrt(learned * learned + 2)
-        return np.concatenate([direct, learned])
+            _squeeze(features[len(self.direct) :].reshape(-1))
+        return features
+
+
+@kernel
+def _features(
+    encoded: Array,
+    direct: Array,
+    code_columns: Array,
+    effect_starts: Array,
+    effects: Array,
+    projection: Array,
+    intercepts: Array,
+) -> Array:
+    rows, projected = encoded.shape[1], len(direct) + len(code_columns)
+    features = np.empty((projected + len(projection), rows), np.float32)
+    for k in range(len(direct)):
+        target, source = features[k], encoded[direct[k]]
+        for i in range(rows):
+            target[i] = source[i]
+    for k in range(len(code_columns)):
+        for i in range(rows):
+            place = effect_starts[k] + np.int64(encoded[code_columns[k], i])
+            features[len(direct) + k, i] = effects[min(max(place, 0), len(effects) - 1)]
+    multiply(projection, encoded, features[projected:])
+    for k in range(len(projection)):
+        for i in range(rows):
+            features[projected + k, i] += intercepts[k]
+    return features
+
+
+@kernel
+def _squeeze(values: Array) -> None:
+    for i in range(len(values)):
+        values[i] = 0.5 + 0.5 * values[i] / np.sqrt(values[i] * values[i] + np.float32(2))
 
 
 @stored("table/member")
@@ -92,8 +126,9 @@ class Member(Components):
         return self.view.features(padded(X.T))
 
     def _in_units(self, values: Array, mass: float = 1.0) -> Array:
-        values = values if self.offset.ndim else values[..., 0]
-        return np.asarray(mass * self.offset + self.amplitude * values)
+        result: Array = self.amplitude * (values if self.offset.ndim else values[..., 0])
+        result += mass * self.offset[()]
+        return result
 
     def mean(self, weights: Array, X: Any) -> Array:
         scores = self.inner.scores(weights, self._features(X))
