@@ -1,8 +1,9 @@
-"""Time the command line and its reader: python -m benchmarks.shell [start] [read] [stream]."""
+"""Time the command line and its reader: python -m benchmarks.shell [CASE ...]."""
 
 import argparse
 import contextlib
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -112,7 +113,7 @@ def stream():
     mixed(300).write_csv("small.csv")
     command("fit", "small.csv", "--target", "target", "-o", "small.dsm", "--effort", "fast")
     for suffix in ("csv", "parquet"):
-        for rows in (400_000, 4_000_000):
+        for rows in (750_000, 3_000_000):
             getattr(mixed(rows), f"write_{suffix}")(f"table.{suffix}")
             before = time.perf_counter()
             peak = command("predict", "small.dsm", f"table.{suffix}", "-o", f"out.{suffix}")
@@ -122,8 +123,22 @@ def stream():
             )
 
 
+def interrupt():
+    """Ctrl-C during the imports, the reading and the fit."""
+    mixed(10**6).write_csv("table.csv")
+    line = [sys.executable, "-m", "distspace", "fit", "table.csv", "--target", "target", "-o", "m"]
+    for delay in (0.2, 1.0, 1.7, 2.0, 3.0, 6.0):
+        with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+            time.sleep(delay)
+            process.send_signal(signal.SIGINT)
+            stop = seconds(process.wait)
+            errors = process.stderr.read()
+        assert (process.returncode, errors) == (130, b""), errors
+        print(f"Ctrl-C after {delay:.1f} s stops in {stop:.2f} s", flush=True)
+
+
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (start, read, stream)}
+    cases = {case.__name__: case for case in (start, read, stream, interrupt)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(cases))
     chosen = parser.parse_args().cases or cases

@@ -12,6 +12,7 @@ import polars as pl
 import distspace as ds
 from distspace.cli import run
 from distspace.files.model_file import FORMAT_VERSION
+from distspace.support.stored import STORED_CLASSES
 
 
 def table(rows=90):
@@ -27,7 +28,8 @@ def write_fixtures():
     features, y = table()
     features.head(12).write_csv("rows.csv")
     classes = np.array(["low", "middle", "high"])[np.digitize(y, [0, 1.5])]
-    for name, target in {"regressor": y.round(3), "classifier": classes}.items():
+    bump = np.exp(-(features["x"].fill_null(2) ** 2 + features["z"] ** 2).to_numpy()) + y / 20
+    for name, target in {"regressor": bump.round(3), "classifier": classes}.items():
         features.with_columns(y=target).write_csv("train.csv")
         assert not run(["fit", "train.csv", "--target", "y", "-o", f"{name}.dsm", "--effort=fast"])
         assert not run(["predict", f"{name}.dsm", "rows.csv", "-o", f"{name}.csv"])
@@ -48,3 +50,8 @@ if __name__ == "__main__":
     folder.mkdir(exist_ok=True)
     with contextlib.chdir(folder):
         write_fixtures()
+        held = b"".join(path.read_bytes() for path in Path().glob("*.dsm"))
+    print(
+        "Not in any of these files:",
+        *(t for t in STORED_CLASSES if f'\\"{t}\\"'.encode() not in held),
+    )

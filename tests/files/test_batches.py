@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 from files import forms
 
-from distspace.files import delimited
+from distspace.files import delimited, sources
 from distspace.files.reader import read_table
 
 
@@ -24,6 +24,13 @@ def test_one_row_reads_like_many(form, source, follow):
     header, *lines = forms.FORMS[form].splitlines(keepends=True)
     for line, row in list(zip(lines, table.features.rows(), strict=True))[:12]:
         assert follow(header + line, table).rows() == [row]
+
+
+def test_parquet_is_read_in_slices(trained, follow, monkeypatch):
+    monkeypatch.setattr(sources, "BATCH_CELLS", 100)
+    assert follow(forms.FORMS["Parquet"], trained).equals(trained.features)
+    with pytest.raises(ValueError, match="row 60 is 'x'"):
+        follow(forms.parquet(forms.FRAME.with_columns(new=pl.Series([*"1" * 59, "x"]))), trained)
 
 
 def test_columns_match_by_name(trained, follow):

@@ -31,6 +31,7 @@ def test_each_form_is_the_same_table(form, source):
         (["1,5 €", "1 000 €"], [1.5, 1000], "€"),
         (["7%", "0", "12.3 %"], [0.07, 0, 0.123], "%"),
         ([f"{size} m²" for size in range(20)], list(range(20)), "m2"),
+        ([*map(str, range(20)), "07"], [*range(20), 7], ""),
         (["１２", "#DIV/0!", "None", "3"], [12, None, None, 3], ""),
         (["9:05", "2:30:15 PM"], [time(9, 5), time(14, 30, 15)], ""),
     ],
@@ -62,6 +63,7 @@ def test_dates(cell, moment, column):
     "cells",
     [
         ["007", "120", "7"],
+        ["00501", *map(str, range(20000, 20030))],
         ["0", "1", "2", "3+"] * 9,
         ["None", "Brick", "-"],
         ["4g", "5g"],

@@ -40,7 +40,7 @@ def draw(
             [["families", "diagnostic"], ["columns", "diagnostic"]],
             height_ratios=(len(families) + 1, len(columns) + 1),
         )
-        figure.suptitle(f"{printable(heading[0])}\n{'.   '.join(heading[1:])}", fontsize=11)
+        figure.suptitle("\n".join(map(printable, heading)), fontsize=11)
         _bars(panels["families"], families, "Weight per family")
         _bars(panels["columns"], columns, "Importance of each column")
         _diagnostic(panels["diagnostic"], diagnostic, classes)

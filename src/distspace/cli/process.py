@@ -1,6 +1,7 @@
 """How the process ends: with its work done, with one line of error, or at once on a signal."""
 
 import contextlib
+import gc
 import io
 import os
 import signal
@@ -41,6 +42,7 @@ def _failed(message: str, status: int = 1) -> int:
 
 def main() -> NoReturn:
     """The entry point."""
+    gc.set_threshold(100_000)  # collecting during the imports is a tenth of a short command
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace", line_buffering=True)

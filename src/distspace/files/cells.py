@@ -80,8 +80,8 @@ class Cells(ABC):
         if any(column.dtype != pl.String and not column.has_nulls() for column in columns):
             return frame
         text = pl.col(pl.String).str.contains(r"\S").fill_null(False)
-        filled = cells.select(pl.any_horizontal(text, pl.exclude(pl.String).is_not_null()))
-        kept = frame.filter(filled.to_series())
+        used = cells.select(pl.any_horizontal(text, pl.exclude(pl.String).is_not_null()))
+        kept = frame.filter(used.to_series())
         self._empty_rows += len(frame) - len(kept)
         return kept
 

@@ -104,7 +104,7 @@ def _restored(content: dict[str, Any]) -> Any:
     estimator = getattr(distspace, content["estimator"])(**content["parameters"])
     if type(fitted) is not STORED_CLASSES.get("table/fitted"):
         raise ValueError("its estimator holds no fitted table")
-    if bool(fitted.labels) != hasattr(type(estimator), "predict_proba"):
+    if bool(content["fitted"].labels) != hasattr(type(estimator), "predict_proba"):
         raise ValueError("its estimator was fitted for another task")
     estimator.fitted_ = fitted
     return estimator

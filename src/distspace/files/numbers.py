@@ -48,5 +48,8 @@ def read_numbers(text: pl.Series) -> tuple[dict[str, pl.Series], pl.Series]:
 
 
 def has_leading_zeros(text: pl.Series) -> bool:
-    """Whether these are codes, such as 00501, more than they are quantities."""
-    return bool(text.str.contains(r"^0[0-9]+$").any() and not text.str.contains(r"[.,]").any())
+    """Whether these are codes, such as 00501, and not quantities with an odd zero typed in."""
+    padded = text.str.contains(r"^0[0-9]+$").sum()
+    if not padded or text.str.contains(r"[.,]").any():
+        return False
+    return 10 * padded >= text.count() or text.drop_nulls().str.len_bytes().n_unique() == 1

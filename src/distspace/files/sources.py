@@ -24,8 +24,9 @@ from distspace.files.cells import (
 from distspace.files.delimited import Delimited
 from distspace.files.names import listed, tidy_name
 from distspace.files.text import record_blocks, utf8_blocks
+from distspace.support.arrays import blocks
 
-BATCH_CELLS = 1 << 19
+BATCH_CELLS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,8 @@ def open_cells(source: Source, wanted: Collection[str]) -> Iterator[Cells]:
             elif start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
                 yield Workbook(stream.read(), wanted, source.sheet)
             else:
-                blocks = record_blocks(utf8_blocks(stream, source.encoding))
-                yield Delimited(blocks, wanted, source.separator)
+                records = record_blocks(utf8_blocks(stream, source.encoding))
+                yield Delimited(records, wanted, source.separator)
     except UnicodeDecodeError as error:
         raise ValueError(
             f"{name} is not {error.encoding} text throughout; name its encoding with --encoding"
@@ -93,7 +94,10 @@ class Parquet(Cells):
 
     def batches(self, as_text: Collection[int]) -> Iterator[pl.DataFrame]:
         with _reading_parquet():
-            yield from self._table.collect_batches(chunk_size=1 + BATCH_CELLS // len(self.names))
+            # Polars' own batches read ahead by hundreds of megabytes.
+            count = self._table.select(pl.len()).collect().item()
+            for rows in blocks(count, len(self.names), BATCH_CELLS):
+                yield self._table[rows].collect()
 
     def whole(self, as_text: Collection[int]) -> pl.DataFrame:
         with _reading_parquet():
