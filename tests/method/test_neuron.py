@@ -131,6 +131,14 @@ def test_other_losses_recover_their_target(loss):
     assert error(ds.fit(ds.Neuron(), X, y, loss=loss, random_state=0), *test) < 0.2
 
 
+def test_a_component_limit_ends_the_path_early():
+    X, y, *test = data(wavy)
+    mix = ds.fit(ds.Neuron(), X, y, max_components=12, random_state=0)
+    assert len(mix) <= 12
+    assert len(mix.history.loss) < 20
+    assert error(mix, *test) < 0.01
+
+
 def test_a_warm_start_goes_on_from_where_it_was():
     X, y, *test = data(wavy)
     early = ds.fit(ds.Neuron(), X, y, max_steps=4, validation=0, random_state=0)

@@ -104,10 +104,10 @@ class Basis:
                 "Basis.sobol or Basis.product, or give no basis and let fit grow one"
             )
         axes = [
-            np.linspace(*ends, n) if n > 1 else ends.mean(keepdims=True)
+            np.linspace(ends[0], ends[1], n) if n > 1 else ends.mean(keepdims=True)
             for ends, n in zip(box, counts, strict=True)
         ]
-        places = np.indices(counts).reshape(len(box), -1)
+        places = np.indices(counts.tolist()).reshape(len(box), -1)
         centres = np.column_stack([axis[own] for axis, own in zip(axes, places, strict=True)])
         spacing = np.ptp(box, axis=1) / np.maximum(counts - 1, 1)
         return cls.at(box, centres, spacing * as_envelope(shape).scale_per_spacing, shape)
@@ -217,7 +217,7 @@ class Basis:
             return points.reshape(levels.shape), np.full(levels.shape[:2], 1 / nodes)
 
         points, weights = self.centres[indices][:, None], np.ones((len(indices), 1))
-        for axis in axes:
+        for axis in axes.tolist():
             z, mass = self._axis_rule(indices, axis, int(nodes ** (1 / len(axes)) + 1e-9))
             points = points[:, :, None].repeat(z.shape[1], axis=2)
             points[..., axis] += (self.scales[indices, axis, None] * z)[:, None]

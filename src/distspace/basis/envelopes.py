@@ -77,7 +77,7 @@ class Hat(Envelope):
 
     def cdf(self, z: Array) -> Array:
         tail = self.pdf(z) ** 2 / 2
-        return np.where(z < 0, tail, 1 - tail)
+        return np.asarray(np.where(z < 0, tail, 1 - tail))
 
     def ppf(self, level: Array) -> Array:
         return np.asarray(np.sign(level - 0.5) * (1 - np.sqrt(2 * np.minimum(level, 1 - level))))
@@ -209,10 +209,11 @@ def as_envelope(shape: Any) -> Envelope:
         )
     from scipy import stats
 
+    family: Any = shape.dist
     if not isinstance(shape.dist, stats.rv_continuous):
         raise ValueError("a discrete distribution is a set of points: use Basis.at(bounds, points)")
-    if type(getattr(stats, str(shape.dist.name), None)) is not type(shape.dist):
+    if type(getattr(stats, str(family.name), None)) is not type(family):
         return OwnSciPy(shape)
-    names = [*(shape.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
+    names = [*(family.shapes or "").replace(",", " ").split(), "loc", "scale"]
     given = {"loc": 0, "scale": 1} | dict(zip(names, shape.args, strict=False)) | shape.kwds
-    return NamedSciPy(shape.dist.name, tuple(float(given[name]) for name in names))
+    return NamedSciPy(family.name, tuple(float(given[name]) for name in names))

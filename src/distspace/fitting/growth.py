@@ -39,8 +39,14 @@ class Round:
 
     def gain_over(self, other: "Round") -> float:
         """The fall in the held-out loss, or else in the loss, as a share of it."""
+        gain = (other.loss - self.loss) / (abs(self.loss) or 1)
         if self.held_out_losses is None or other.held_out_losses is None:
-            return (other.loss - self.loss) / (abs(self.loss) or 1)
+            return gain
+        # Fitting noise gains about 1/N for each component added. Far more than that is signal,
+        # which few held-out rows should not veto on a near tie.
+        added = max(len(self.current.weights) - len(other.current.weights), 0)
+        if gain * len(self.current.rows) > 10 * (added + 1):
+            return held_out_gain(other.held_out_losses, self.held_out_losses, margin=0)
         return held_out_gain(other.held_out_losses, self.held_out_losses)
 
     @property
@@ -97,7 +103,10 @@ class Growth:
         joined = self.search.join(current.components, new)
         columns = np.concatenate([current.columns, new.columns(self.rows.X)], axis=1)
         init = _padded(current.weights, len(joined))
-        latest = self._settled(weighed(joined, self.rows, columns, init, self.context.seconds_left))
+        solved = weighed(joined, self.rows, columns, init, self.context.seconds_left)
+        latest, patience = self._settled(solved), self.search.patience
+        if np.count_nonzero(solved.weights) > (self.context.max_components or np.inf):
+            patience = min(patience, Search.patience)  # richer proposals would only be cut again
 
         gain = latest.gain_over(self.best)
         stale = 0 if gain > self.tol else last.stale + 1
@@ -106,7 +115,7 @@ class Growth:
         ended = None
         if abs(self.best.loss) <= self.exact:
             ended = "the fit is exact"
-        elif stale >= self.search.patience or abs(latest.loss) <= self.exact:
+        elif stale >= patience or abs(latest.loss) <= self.exact:
             ended = "the gain is negligible"
             if self.held_out is not None:
                 ended = "the held-out loss stopped falling"

@@ -16,12 +16,12 @@ def held_out_losses(components: Components, weights: Array, rows: Rows) -> Array
     return np.asarray(rows.shares * rows.loss.value(rows.y, prediction))
 
 
-def held_out_gain(simpler: Array, richer: Array) -> float:
+def held_out_gain(simpler: Array, richer: Array, margin: float = STANDARD_ERRORS) -> float:
     """The fall in loss that chance does not explain, as a share of the loss."""
     if not np.isfinite(richer).all():
         return -np.inf
     if not np.isfinite(simpler).all():
         return np.inf
     falls = simpler - richer
-    chance = STANDARD_ERRORS * falls.std() * np.sqrt(len(falls))
+    chance = margin * falls.std() * np.sqrt(len(falls))
     return float((falls.sum() - chance) / (abs(richer.sum()) or 1))

@@ -23,9 +23,9 @@ from distspace.support.stored import stored
 class Neuron(BoundedModel):
     """`u_w(x) = level + amplitude·a·max(ω·x̃ − b, 0)`, with `w = (a, ω, b)`.
 
-    `x̃` is `x` with each input's training range, far outliers aside, mapped to [−1, 1], and cut off at ±32; `level` is the targets' mean
-    (zero for logits). `a`, one for each output, and `ω` lie in [−1, 1]. Where only `b` is spread,
-    the mean has a closed form.
+    `x̃` is `x` with each input's training range, far outliers aside, mapped to [−1, 1]; it is cut
+    off at ±32. `level` is the targets' mean (zero for logits). `a`, one for each output, and `ω`
+    lie in [−1, 1]. Where only `b` is spread, the mean has a closed form.
 
     Attributes:
         amplitude: In the targets' units. It bounds the total bending of the fitted function, so it
@@ -76,7 +76,8 @@ class Neuron(BoundedModel):
         a, direction, offset = units.split(w)
         z = units.standard(X) @ direction.T
         z -= offset
-        return units.outputs(np.maximum(z, 0, out=z), a, self.amplitude)
+        np.maximum(z, 0, out=z)
+        return units.outputs(z, a, self.amplitude)
 
     def paired(self, basis: Basis) -> BasisComponents:
         return RidgeComponents(self, basis)

@@ -144,7 +144,7 @@ def mean_ramp(z: Array, basis: Basis, own: Array, envelope: Envelope) -> Array:
     t = (z - centres) / width
     inside = np.clip(t, low, high)
     ramp, start = envelope.ramp(inside), envelope.ramp(low)
-    assert ramp is not None and start is not None
+    assert ramp is not None
     bent = ramp - start - below * (inside - low)
     return np.asarray(width * (bent / mass + np.maximum(t - high, 0)))
 

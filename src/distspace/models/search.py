@@ -117,4 +117,4 @@ def _local_minima(places: Array, values: Array) -> Array:
     distances = lengths[:, None] + lengths - 2 * places @ places.T
     neighbours = np.argpartition(distances, min(6, len(places) - 1), axis=1)[:, :7]
     order = np.argsort(values)
-    return order[(values <= values[neighbours].min(axis=1))[order]]
+    return np.asarray(order[(values <= values[neighbours].min(axis=1))[order]])

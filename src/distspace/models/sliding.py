@@ -103,7 +103,7 @@ class _NewtonSystem:
     @property
     def _reach(self) -> Array:
         """How far one step may go: a light component would otherwise be thrown far."""
-        return np.where(self.kind == 0, (self.high - self.low) / 4, self.start * 0.75)
+        return np.asarray(np.where(self.kind, self.start * 0.75, (self.high - self.low) / 4))
 
 
 def _merged(current: Weighed, reweigh: Reweigh) -> Weighed:
