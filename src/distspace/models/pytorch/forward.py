@@ -7,16 +7,18 @@ from typing import Literal, NoReturn, TypeAlias
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from distspace.models.pytorch.inputs import Inputs, to_numpy
-from distspace.models.pytorch.network import Network, Profile, State
+from distspace.models.pytorch.network import Network, Profile, State, Worker
 from distspace.support.arrays import Array, blocks
 
 Link: TypeAlias = Literal["identity", "softmax"]
 
-CACHE_ENTRIES = 1 << 19  # of one layer's activations: 2 MB stay in a CPU's cache
-BLOCK_ENTRIES = 1 << 22  # of inputs, sums or drawn parameters, held at once on a CPU
+CACHE_ENTRIES = (
+    1 << 20
+)  # of one layer's activations, or of drawn parameters: 4 MB stay in a CPU's cache
+BLOCK_ENTRIES = 1 << 22  # of the inputs that are read at once, or of their sums
 BATCHED_ROWS = 512
 OVERHEAD_ENTRIES = 1 << 15  # below this a call costs more than its arithmetic, and vmap pays
 LEAST_LOG_LIKELIHOOD = -300.0  # so that its reciprocal can be squared
@@ -62,12 +64,12 @@ class Forward:
     def __init__(self, network: Network, device: torch.device, link: Link, draws: Draws) -> None:
         self.network, self.device, self.link, self.draws = network, device, link, draws
         self.count = int(draws.sums[-1]) + 1
-        self.cache, self.block = CACHE_ENTRIES, BLOCK_ENTRIES
+        self.cache = CACHE_ENTRIES
         if device.type == "cuda":
             # A forward pass holds several layers at once, at four bytes a number.
-            self.cache = self.block = min(torch.cuda.mem_get_info(device)[0] // 64, 1 << 28)
-        self.most_draws = self.block // sum(map(torch.numel, network.parameters.values())) or 1
-        self.most_rows = self.block
+            self.cache = min(torch.cuda.mem_get_info(device)[0] // 64, 1 << 28)
+        self.most_draws = self.cache // sum(map(torch.numel, network.parameters.values())) or 1
+        self.most_rows = BLOCK_ENTRIES
 
     def sums(self, X: Inputs) -> Array:
         """The sums, (N, sums) or (N, sums, outputs)."""
@@ -76,9 +78,14 @@ class Forward:
             outputs = ()
         result = np.empty((len(X), self.count, math.prod(outputs)))
         places = list(blocks(len(X), max(X.example[0].numel(), result[0].size), BLOCK_ENTRIES))
-        with torch.no_grad(), self.network.borrowed(self.device) as module:
+        # Outside the caller's inference mode, whose tensors could not be written to again later.
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            self.network.borrowed(self.device) as worker,
+        ):
             for place, (rows, x) in zip(places, X.batches(places), strict=True):
-                values = self._within_memory(module, rows, x)
+                values = self._within_memory(worker, rows, x)
                 if not np.isfinite(values).all():
                     bad = np.argwhere(~np.isfinite(values))[0, 1]
                     cause = f" of column {bad}" if self.count > 1 else ""
@@ -88,13 +95,14 @@ class Forward:
                 result[place] = values
         return result.reshape(len(X), self.count, *outputs)
 
-    def _within_memory(self, module: nn.Module, rows: Inputs, x: Tensor) -> Array:
+    def _within_memory(self, worker: Worker, rows: Inputs, x: Tensor) -> Array:
         profile = self.network.profile(x, self.device)
         while len(x) <= self.most_rows:
-            run, draws, span = self._plan(module, profile, len(x))
+            run, draws, span = self._plan(worker, profile, len(x))
             try:
                 return self._summed(run, draws, span, rows, x)
             except torch.OutOfMemoryError:
+                worker.scratch.clear()
                 if draws > 1:
                     self.most_draws = draws // 2
                 elif len(x) > 1:
@@ -102,10 +110,10 @@ class Forward:
                 else:
                     raise
         parts = blocks(len(x), 1, self.most_rows)
-        return np.concatenate([self._within_memory(module, rows[at], x[at]) for at in parts])
+        return np.concatenate([self._within_memory(worker, rows[at], x[at]) for at in parts])
 
     def _plan(
-        self, module: nn.Module, profile: Profile, count: int
+        self, worker: Worker, profile: Profile, count: int
     ) -> tuple[Callable[[State, Tensor], Tensor], int, int]:
         """The way to run stacked draws on some of `count` rows; how many draws; how many rows.
 
@@ -115,7 +123,7 @@ class Forward:
         most = min(self.most_draws, len(self.draws.sums))
 
         def one(state: State, x: Tensor) -> Tensor:
-            output = self.network.call(module, state | fixed, profile.arranged(x))
+            output = self.network.call(worker.module, state | fixed, profile.arranged(x))
             return output.reshape(len(x), -1).T
 
         def looped(state: State, x: Tensor) -> Tensor:
@@ -125,16 +133,17 @@ class Forward:
         def perceptron(state: State, x: Tensor) -> Tensor:
             assert dense is not None
             k = len(next(iter(state.values())))
-            return dense(state | {name: t.expand(k, *t.shape) for name, t in fixed.items()}, x)
+            shared = {name: tensor.expand(k, *tensor.shape) for name, tensor in fixed.items()}
+            return dense(state | shared, x, worker.scratch)
 
         on_cpu = self.device.type == "cpu"
         gains = most > 1 and not (on_cpu and count * profile.width > OVERHEAD_ENTRIES)
         if dense or (profile.batchable and gains):
-            least = min(count, BATCHED_ROWS, self.cache // profile.width or 1)
-            draws = min(most, self.cache // (least * profile.width) or 1)
-            span = max(least, self.cache // (draws * profile.width))
-            return perceptron if dense else torch.vmap(one, (0, None)), draws, span
-        span = max(2 * self.cache // profile.width, 16)
+            # vmap keeps several tensors for each layer.
+            pairs = self.cache // (profile.width * (1 if dense else 4)) or 1
+            draws = min(most, pairs // min(count, BATCHED_ROWS) or 1)
+            return perceptron if dense else torch.vmap(one, (0, None)), draws, pairs // draws
+        span = max(self.cache // profile.width, 16)
         return looped, min(most, self.cache // (count * math.prod(profile.outputs)) or 1), span
 
     def _summed(
@@ -155,5 +164,6 @@ class Forward:
                 values = linked(outputs.to(self.network.dtype), self.link, labels)
                 if number == len(totals):
                     totals.append(values.new_zeros(self.count, *values.shape[1:]))
-                totals[number].index_add_(0, sums[group], values * weights[group].to(values))
+                scaled = values.mul_ if self.link == "softmax" else values.mul  # a softmax is ours
+                totals[number].index_add_(0, sums[group], scaled(weights[group].to(values)))
         return to_numpy(torch.cat(totals, dim=2)).transpose(2, 0, 1)

@@ -149,7 +149,7 @@ def _from_dataset(loader: data.DataLoader[Any], with_targets: bool) -> tuple[Inp
     batches: Any = loader.batch_sampler
     sampler = batches.sampler if type(batches) is data.BatchSampler else None
     visited = [key for batch in batches for key in batch] if sampler is None else sampler
-    keys = [key.item() if isinstance(key, Tensor) else key for key in visited]
+    keys: list[Any] = [key.item() if isinstance(key, Tensor) else key for key in visited]
     if not keys:
         raise ValueError("the DataLoader has no rows")
     if with_targets and len(set(keys)) < len(keys):

@@ -15,8 +15,8 @@ from distspace.losses import Loss, checked_labels
 from distspace.models.base import Model, Rows, Search
 from distspace.models.components import Components
 from distspace.models.pytorch.components import MOST_DRAWS, Networks, fresh_seeds
-from distspace.models.pytorch.inputs import Inputs, as_inputs, to_numpy
-from distspace.models.pytorch.network import Network, State, checked_device
+from distspace.models.pytorch.inputs import as_inputs, to_numpy
+from distspace.models.pytorch.network import Network, Profile, State, checked_device
 from distspace.models.pytorch.noise import Kind
 from distspace.models.pytorch.search import GradientSearch
 from distspace.models.pytorch.training import Recipe
@@ -137,11 +137,12 @@ class TorchModel(Model):
         y = yielded if y is None else to_numpy(y)
         if y is not None and y.shape[:1] != (len(inputs),):
             raise ValueError(f"X has {len(inputs)} rows, but y has shape {y.shape}")
-        outputs = self.network.profile(inputs.example, device).outputs
+        profile = self.network.profile(inputs.example, device)
+        outputs = profile.outputs
         if loss.needs_targets:
             y = _checked_targets(y, outputs, loss)
         elif y is not None:
-            self._require_logits(inputs, outputs)
+            _require_logits(profile)
             inputs, y = replace(inputs, labels=checked_labels(y, outputs[0])), None
         elif outputs:
             raise ValueError(f"the {loss.name} loss needs class numbers y, or one likelihood a row")
@@ -204,17 +205,14 @@ class TorchModel(Model):
                 problem = "differs from the module's, but is not among the parameters that vary"
             if problem:
                 raise ValueError(f"{name} of checkpoint {number} {problem}")
-        return state
+        return {name: state[name] for name in (*self.recipe.names, *network.buffers)}
 
-    def _require_logits(self, inputs: Inputs, outputs: tuple[int, ...]) -> None:
-        if outputs in ((), (1,)):
-            raise ValueError("the log score needs one logit a class; for one, use loss='logistic'")
-        cpu = torch.device("cpu")
-        with torch.no_grad(), self.network.borrowed(cpu) as module:
-            example = self.network.placed(inputs.example, cpu)
-            values = module(example[torch.arange(3) % len(example)])
-        if (values >= 0).all() and ((values.sum(1) - 1).abs() < 1e-5).all():
-            raise ValueError("the module must return logits, not probabilities; remove its softmax")
+
+def _require_logits(profile: Profile) -> None:
+    if profile.outputs in ((), (1,)):
+        raise ValueError("the log score needs one logit a class; for one, use loss='logistic'")
+    if profile.probabilities:
+        raise ValueError("the module must return logits, not probabilities; remove its softmax")
 
 
 def _checked_targets(y: Array | None, outputs: tuple[int, ...], loss: Loss) -> Array:

@@ -1,21 +1,25 @@
 """A private copy of the user's module, and what running it on a few rows shows."""
 
 import copy
+import threading
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
-from torch.overrides import TorchFunctionMode
 
-from distspace.models.pytorch.dense import Dense
+from distspace.models.pytorch.dense import Dense, Recorder
 from distspace.support.stored import UserCode
 
 State: TypeAlias = dict[str, Tensor]
+
+_PROBING = threading.Lock()  # catching warnings changes the whole process
 
 
 def checked_device(device: Any) -> torch.device:
@@ -36,14 +40,16 @@ class Profile:
 
     Attributes:
         outputs: The shape of one row's output.
+        probabilities: Whether the outputs have been through a softmax.
         width: The most numbers that one row takes in any layer.
-        dense: The module's steps, if it is a plain multilayer perceptron.
+        dense: Its steps, if they are all linear layers or elementwise.
         batchable: Whether `vmap` runs it over many draws, without a slow fallback.
         channels_last: Whether to lay images out so, which makes pooling several times faster.
         overwrites: Whether it changes its input in place.
     """
 
     outputs: tuple[int, ...]
+    probabilities: bool
     width: int
     dense: Dense | None
     batchable: bool
@@ -55,6 +61,13 @@ class Profile:
         if self.channels_last:
             return torch.empty_like(x, memory_format=torch.channels_last).copy_(x)
         return x.clone() if self.overwrites else x
+
+
+class Worker(NamedTuple):
+    """What one thread runs draws with: `functional_call` swaps a module's tensors meanwhile."""
+
+    module: nn.Module
+    scratch: dict[int, Tensor]
 
 
 class Network(UserCode):
@@ -80,7 +93,7 @@ class Network(UserCode):
         names = {id(tensor): name for name, tensor in tensors}
         # Every key of the state dict, with the one name that its tensor has here: some are tied.
         self.aliases = {key: names[id(t)] for key, t in saved.items() if id(t) in names}
-        self._idle: dict[torch.device, list[nn.Module]] = {}
+        self._idle: dict[torch.device, list[Worker]] = {}
         self._profiles: dict[Any, Profile] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -95,15 +108,19 @@ class Network(UserCode):
         return module
 
     @contextmanager
-    def borrowed(self, device: torch.device) -> Iterator[nn.Module]:
-        """A copy that no other thread has: `functional_call` swaps its tensors while it runs."""
+    def borrowed(self, device: torch.device) -> Iterator[Worker]:
+        """A worker that no other thread has."""
         idle = self._idle.setdefault(device, [])
         try:
-            module = idle.pop()
+            worker = idle.pop()
         except IndexError:
-            module = self.copy(device)
-        yield module
-        idle.append(module)
+            dtype = torch.bfloat16 if self.bf16 else self.dtype
+            empty = partial(torch.empty, 0, dtype=dtype, device=device)
+            worker = Worker(self.copy(device), defaultdict(empty))
+        yield worker
+        if device.type == "cuda":
+            worker.scratch.clear()  # it is sized to the device, whose allocator has its own cache
+        idle.append(worker)
 
     def precision(self, device: torch.device) -> torch.autocast:
         """The context for forward passes."""
@@ -124,14 +141,14 @@ class Network(UserCode):
         key = (example.shape[1:], example.dtype, device)
         if key not in self._profiles:
             x = self.placed(example, device)[torch.arange(3) % len(example)]
-            with torch.no_grad():
+            with _PROBING, torch.inference_mode(False), torch.no_grad():
                 self._profiles[key] = self._probed(self.copy(device), x)
         return self._profiles[key]
 
     def _probed(self, module: nn.Module, x: Tensor) -> Profile:
         given = x.clone()
         try:
-            with _Widest(len(x)) as widest:
+            with Recorder() as recorder:
                 output = module(given)
         except torch.OutOfMemoryError:
             raise
@@ -157,29 +174,24 @@ class Network(UserCode):
             return same and not caught
 
         overwrites = given._version > 0
-        dense = Dense.of(self.module, x)
-        pools = x.ndim == 4 and any(isinstance(part, nn.MaxPool2d) for part in module.modules())
+        pools = x.ndim == 4 and any("max_pool2d" in call.name for call in recorder.calls)
         last = pools and works(lambda: module(x.clone(memory_format=torch.channels_last)))
         pair = {
             name: torch.stack([tensor, tensor]).to(x.device)
             for name, tensor in (self.parameters | self.buffers).items()
         }
+        names = {id(tensor): name for name, tensor in module.named_parameters()}
+        dense = None if overwrites else Dense.of(recorder.calls, given, output, names)
+        scratch: dict[int, Tensor] = defaultdict(lambda: output.new_empty(0))
+        if dense and not works(lambda: dense(pair, x, scratch)[1].T.reshape(output.shape)):
+            dense = None
         batched = torch.vmap(lambda state: self.call(module, state, x))
         batchable = not (dense or overwrites) and works(lambda: batched(pair))
-        width = dense.width if dense else max(widest.width, x[0].numel())
-        return Profile(tuple(output.shape[1:]), width, dense, batchable, last, overwrites)
-
-
-class _Widest(TorchFunctionMode):
-    """Watches for the largest tensor that has an axis of `rows` rows."""
-
-    def __init__(self, rows: int) -> None:
-        super().__init__()
-        self.rows, self.width = rows, 1
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        for part in result if isinstance(result, tuple) else (result,):
-            if isinstance(part, Tensor) and self.rows in part.shape[:2]:
-                self.width = max(self.width, part.numel() // self.rows)
-        return result
+        results = [call.result for call in recorder.calls if not dense or call.name == "linear"]
+        parts = [r[0] if isinstance(r, tuple) and r else r for r in results]
+        sizes = [p.numel() for p in parts if isinstance(p, Tensor) and len(x) in p.shape[:2]]
+        width = max(*sizes, output.numel(), len(x)) // len(x)
+        normalised = bool((output >= 0).all() and ((output.sum(-1) - 1).abs() < 1e-5).all())
+        return Profile(
+            tuple(output.shape[1:]), normalised, width, dense, batchable, last, overwrites
+        )

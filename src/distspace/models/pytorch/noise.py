@@ -57,6 +57,7 @@ def drawn(
     """Draw `numbers[j]` of the component with `centres[:][j]`, `scales[j]` and `seeds[j]`.
 
     Draws come in pairs with opposite noise, which cancels the first-order error of their mean.
+    They overwrite `centres`.
     """
     if kind == Kind.POINT:
         return centres
@@ -68,7 +69,7 @@ def drawn(
         return [row.view(-1, *[1] * (c.ndim - 1)) for row, c in zip(table, centres, strict=True)]
 
     if kind == Kind.GAUSSIAN:
-        return list(map(torch.addcmul, centres, by_tensor(sign * scales), noise))
+        return list(map(Tensor.addcmul_, centres, by_tensor(sign * scales), noise))
     if kind == Kind.DROPOUT:
         noise = [
             z[(slice(None), slice(1), slice(None), *[slice(1)] * z.ndim)[: z.ndim]] for z in noise
@@ -76,6 +77,6 @@ def drawn(
     thresholds = np.where(scales > 0, _quantile(scales), -np.inf)
     parts = (centres, noise, *map(by_tensor, (sign, thresholds, 1 / (1 - scales))))
     return [
-        centre * (z * flip).ge_(threshold).mul_(gain)
+        centre.mul_((z * flip).ge_(threshold).mul_(gain))
         for centre, z, flip, threshold, gain in zip(*parts, strict=True)
     ]

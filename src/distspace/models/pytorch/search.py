@@ -82,7 +82,10 @@ class GradientSearch(Search):
         partner = self._partner(current)
         device = self.recipe.device
         # The module's own Dropout layers and a dataset's transforms use the global generators.
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        with (
+            torch.random.fork_rng([device] if device.type == "cuda" else []),
+            torch.inference_mode(False),
+        ):
             seed = int(fresh_seeds(1, self.rng)[0])
             torch.default_generator.manual_seed(seed)
             if device.type == "cuda":
@@ -108,7 +111,7 @@ class GradientSearch(Search):
         for index in np.flatnonzero(current.weights):
             seed = int(components.seeds[index])
             if seed not in self._columns:
-                self._columns[seed] = components.take(index[None]).columns(self.rows.X)[:, 0]
+                self._columns[seed] = components.take(np.array([index])).columns(self.rows.X)[:, 0]
             prediction = prediction + current.weights[index] * self._columns[seed]
         honesty = _honesty(self.rows.objective(prediction), current.loss)
         return Partner(prediction, share, MOST_TRUST * honesty**4)

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from distspace.models.base import Rows
 from distspace.models.pytorch.forward import Link, linked, refuse_non_finite
 from distspace.models.pytorch.inputs import Inputs, to_numpy
-from distspace.models.pytorch.network import Network, State
+from distspace.models.pytorch.network import Network
 from distspace.models.pytorch.noise import WINDOWS, windows
 from distspace.support.arrays import Array, per_row
 
@@ -66,22 +67,24 @@ class Trainer:
         self.recipe, self.rows, self.partner, self.rng = recipe, rows, partner, rng
         self.module = _for_training(recipe)
         self.live = [self.module.get_parameter(name) for name in recipe.names]
-        self.centre = [tensor.detach().clone() for tensor in self.live]
-        self.log_spread = self.centre[0].new_full((len(self.centre),), math.log(FIRST_SPREAD))
-        self.counts = torch.tensor([t.numel() for t in self.centre]).to(self.log_spread)
-        groups = [
-            {"params": [tensor for tensor in self.centre if tensor.ndim > 1]},
-            {"params": [tensor for tensor in self.centre if tensor.ndim <= 1]},
+        self.centre = torch.cat([tensor.detach().flatten() for tensor in self.live])
+        self.centre.grad, self.mean_centre = torch.zeros_like(self.centre), self.centre.clone()
+        self.counts = self.centre.new_tensor([tensor.numel() for tensor in self.live])
+        self.log_spread = torch.full_like(self.counts, math.log(FIRST_SPREAD))
+        groups: list[dict[str, Any]] = [
+            {"params": [self.centre]},
             {"params": [self.log_spread], "lr": SPREAD_RATE},
         ]
-        self.adam = torch.optim.AdamW(groups, recipe.learning_rate, weight_decay=0, fused=True)
-        self.average = {name: tensor.clone() for name, tensor in self._state().items()}
+        self.adam = torch.optim.Adam(groups, recipe.learning_rate, fused=True)
+        self.means, self.gradients = self._split(self.centre), self._split(self.centre.grad)
+        self.average = dict(zip(recipe.names, self._split(self.mean_centre), strict=True))
+        self.average |= {n: self.module.get_buffer(n).clone() for n in recipe.network.buffers}
         self.steps, self.batch_size = 0, recipe.batch_size
         self._batches = self._passes()
 
-    def _state(self) -> State:
-        buffers = {name: self.module.get_buffer(name) for name in self.recipe.network.buffers}
-        return dict(zip(self.recipe.names, self.centre, strict=True)) | buffers
+    def _split(self, flat: Tensor) -> list[Tensor]:
+        parts = flat.split([tensor.numel() for tensor in self.live])
+        return [part.view(live.shape) for part, live in zip(parts, self.live, strict=True)]
 
     @property
     def spreads(self) -> Array:
@@ -98,30 +101,31 @@ class Trainer:
 
     def advance(self, steps: int, decay: float, coldness: float, deadline: float) -> None:
         """Take `steps` steps, or as many as start before `deadline`, and at least one."""
-        self.adam.param_groups[0]["weight_decay"] = decay
-        sizes = torch.stack([tensor.norm() for tensor in self.centre]) / self.counts.sqrt()
+        sizes = torch.stack([mean.norm() for mean in self.means]) / self.counts.sqrt()
+        kept = max(1 - self.recipe.learning_rate * decay, 0.5)
         stop = self.steps + steps
         while self.steps < stop:
             try:
-                self._step(*next(self._batches), sizes, coldness)
+                self._differentiate(*next(self._batches), sizes, coldness)
             except torch.OutOfMemoryError:
                 if self.batch_size == 1:
                     raise
                 self.batch_size = min(self.batch_size, len(self.rows)) // 2 or 1
                 self._batches = self._passes()
                 continue
+            self._update(kept)
             if time.perf_counter() >= deadline:
                 break
 
     @torch.no_grad()
-    def _step(self, batch: Array, inputs: Inputs, x: Tensor, sizes: Tensor, cold: float) -> None:
+    def _differentiate(
+        self, batch: Array, inputs: Inputs, x: Tensor, sizes: Tensor, cold: float
+    ) -> None:
         network, device, rows = self.recipe.network, self.recipe.device, self.rows
         spread = self.log_spread.exp()
         scales = spread * sizes
-        noise = windows(self.rng.integers(WINDOWS, size=1), [mean[None] for mean in self.centre])
-        for live, mean, z, scale in zip(
-            self.live, self.centre, noise, scales.tolist(), strict=True
-        ):
+        noise = windows(self.rng.integers(WINDOWS, size=1), [mean[None] for mean in self.means])
+        for live, mean, z, scale in zip(self.live, self.means, noise, scales.tolist(), strict=True):
             torch.add(mean, z[0], alpha=scale, out=live)
         with torch.enable_grad():
             with network.precision(device):
@@ -142,19 +146,25 @@ class Trainer:
         gradients = torch.autograd.grad(values, self.live, seed, materialize_grads=True)
 
         # ∂J/∂μ = ∂J/∂w;  ∂J/∂log σ = σ·⟨∂J/∂w, z⟩;  ∂KL/∂log σ = count·(σ²/σ_prior² − 1)
-        along = []
-        for mean, gradient, z in zip(self.centre, gradients, noise, strict=True):
-            mean.grad = torch.empty_like(mean).copy_(gradient)  # fused Adam needs the same strides
-            along.append(mean.grad.flatten() @ z.flatten())
+        parts = zip(self.gradients, gradients, noise, strict=True)
+        along = torch.stack([into.copy_(new).flatten() @ z.flatten() for into, new, z in parts])
         pull = cold * self.counts * ((spread / PRIOR_SPREAD) ** 2 - 1)
-        self.log_spread.grad = scales * torch.stack(along) + pull
+        self.log_spread.grad = scales * along + pull
+
+    def _update(self, kept: float) -> None:
+        """One step of Adam, after weight decay has kept the share `kept` of each matrix."""
+        for mean in self.means:
+            if mean.ndim > 1 and kept < 1:
+                mean.mul_(kept)
         self.adam.step()
         self.steps += 1
-        for name, tensor in self._state().items():
-            if tensor.is_floating_point():
-                self.average[name].lerp_(tensor, AVERAGING / (self.steps + AVERAGING - 1))
-            else:
-                self.average[name].copy_(tensor)
+        rate = AVERAGING / (self.steps + AVERAGING - 1)
+        self.mean_centre.lerp_(self.centre, rate)
+        for name in self.recipe.network.buffers:
+            mean, latest = self.average[name], self.module.get_buffer(name)
+            if latest.is_floating_point():  # equal entries may be infinite, as in an attention mask
+                latest = torch.where(mean == latest, latest, mean.lerp(latest, rate))
+            mean.copy_(latest)
 
 
 def _for_training(recipe: Recipe) -> nn.Module:
@@ -164,6 +174,6 @@ def _for_training(recipe: Recipe) -> nn.Module:
         tensor.requires_grad_(name in recipe.names)
     for layer in module.modules():
         trained = [tensor.requires_grad for tensor in layer.parameters()]
-        if trained and not any(trained) and list(layer.buffers(recurse=False)):
+        if trained and not any(trained) and dict(layer.named_buffers(recurse=False)):
             layer.eval()
     return module

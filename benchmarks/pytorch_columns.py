@@ -1,0 +1,128 @@
+"""Columns for a basis of networks, beside a loop that loads each draw into the module.
+
+    python -m benchmarks.pytorch_columns [--device cuda] [CASE ...]
+
+Both sides evaluate 64 Gaussian draws (8 components of 8) and average them by component. The loop
+is handed its draws ready-made, and gets the fastest of three batch sizes; ours makes them too.
+"""
+
+import argparse
+import copy
+import time
+
+import numpy as np
+import torch
+from torch import nn
+
+import distspace as ds
+from benchmarks.pytorch import convolutional, perceptron
+
+DRAWS, SCALES = 8, np.linspace(0.02, 0.2, 8)
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.inner, self.last = nn.Linear(16, 32), nn.Linear(32, 32), nn.Linear(32, 1)
+
+    def forward(self, x):
+        h = self.first(x).relu()
+        return self.last(h + self.inner(h).relu())
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell, self.last = nn.GRU(4, 16, batch_first=True), nn.Linear(16, 1)
+
+    def forward(self, x):
+        return self.last(self.cell(x)[0][:, -1])
+
+
+def normalised():
+    return nn.Sequential(nn.Linear(16, 32), nn.LayerNorm(32), nn.GELU(), nn.Linear(32, 1))
+
+
+def pooling():
+    return nn.Sequential(
+        *(nn.Conv2d(1, 8, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(8, 16, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(784, 10)),
+    )
+
+
+CASES = {  # the module, the shape of a row, and numbers of rows
+    "8-32-32-1": (lambda: perceptron(8, 32, 32, 1), (8,), (256, 2048, 16384)),
+    "32-64-64-10": (lambda: perceptron(32, 64, 64, 10), (32,), (256, 2048, 16384)),
+    "residual": (Residual, (16,), (256, 2048, 16384)),
+    "layer-norm": (normalised, (16,), (256, 2048)),
+    "784-128-128-10": (lambda: perceptron(784, 128, 128, 10), (784,), (256, 2048)),
+    "pooling": (pooling, (1, 28, 28), (256,)),
+    "strided": (convolutional, (1, 28, 28), (256, 1024)),
+    "gru": (Recurrent, (12, 4), (256, 2048)),
+}
+
+
+@torch.no_grad()
+def looped(module, draws, X, batch_size, softmax):
+    columns = []
+    for start in range(0, len(draws), DRAWS):
+        total = 0
+        for state in draws[start : start + DRAWS]:
+            module.load_state_dict(state)
+            outputs = torch.cat([module(x) for x in X.split(batch_size)])
+            total = total + (outputs.softmax(1) if softmax else outputs)
+        columns.append(total / DRAWS)
+    return torch.stack(columns, dim=1).cpu().numpy()
+
+
+def fastest(runs, repeats=5):
+    """The least time of each, taking turns. Every run ends by copying its result to the host."""
+    times = np.empty((repeats, len(runs)))
+    for repeat in range(repeats):
+        for number, run in enumerate(runs):
+            start = time.perf_counter()
+            run()
+            times[repeat, number] = time.perf_counter() - start
+    return times.min(axis=0)
+
+
+def measure(name, rows, device):
+    make, shape, _ = CASES[name]
+    torch.manual_seed(0)
+    module, X = make().to(device).eval(), torch.randn(rows, *shape, device=device)
+    softmax = module(X[:1]).shape[1] > 1
+    model = ds.TorchModel(module)
+    basis = model.basis(gaussian=SCALES, draws=DRAWS).take(np.arange(1, len(SCALES) + 1))
+    loss = "log_score" if softmax else "squared"
+    basis = ds.fit(model, X[:8], np.zeros(8, int), loss=loss, basis=basis).components
+    draws = basis.state_dicts(*np.divmod(np.arange(len(basis) * DRAWS), DRAWS))
+    spare = copy.deepcopy(module)
+    sizes = sorted({min(size, rows) for size in (128, 1024, 16384)})
+    loops = [lambda size=size: looped(spare, draws, X, size, softmax) for size in sizes]
+    np.testing.assert_allclose(
+        basis.columns(X), loops[-1](), atol=1e-4 if device == "cpu" else 1e-2
+    )
+    ours, *theirs = 1e3 * fastest([lambda: basis.columns(X), *loops])
+    count = sum(tensor.numel() for tensor in module.parameters())
+    print(
+        f"| {name} | {count:,} | {rows:,} | {min(theirs):.1f} | {ours:.1f} "
+        f"| {min(theirs) / ours:.1f}× |",
+        flush=True,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES))
+    parser.add_argument("--device", default="cpu")
+    options = parser.parse_args()
+    print("| Network | Parameters | Rows | Loop, ms | distspace, ms | Speed-up |")
+    print("|---|---|---|---|---|---|")
+    for name in options.cases:
+        for rows in CASES[name][2]:
+            measure(name, rows, options.device)
+
+
+if __name__ == "__main__":
+    main()
