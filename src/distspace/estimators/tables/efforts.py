@@ -8,9 +8,11 @@ from distspace.models.tabular.boosting import TreeFamily
 from distspace.models.tabular.family import Family
 from distspace.models.tabular.linear import LinearFamily
 from distspace.models.tabular.network_training import NetworkFamily
+from distspace.models.tabular.products import LANES
 from distspace.models.tabular.radial_growth import RadialFamily
 
 EFFORTS = ("fast", "balanced", "best")
+TALL = 130_000  # rows
 
 
 @dataclass(frozen=True)
@@ -26,31 +28,40 @@ def plan_for(effort: str, rows: int, outputs: int) -> Plan:
     if effort not in EFFORTS:
         raise ValueError(f"effort must be one of {', '.join(EFFORTS)}, not {effort!r}")
     growth = float(np.clip(rows / 6000, 1, 64))
-    units = int(40 * growth**0.25 * (1.5 if outputs > 8 else 1)) // 8 * 8
+    many_outputs = 1.5 if outputs > 8 else 1.0
 
-    def trees(rate: float, most: int) -> TreeFamily:
-        most = int(most * growth**0.25 * (1.5 if outputs > 8 else 1))
-        leaves, bins = int(32 * growth**0.3), 64 if growth < 2 else 128 if growth < 8 else 256
-        return TreeFamily(leaves, rate, most, bins, row_share=0.8 / growth**0.2)
+    def trees(rate: float, most: int, leaves: int = 32) -> TreeFamily:
+        return TreeFamily(
+            leaves=int(leaves * min(growth, 10) ** 0.3),
+            rate=rate if rows < TALL else 0.6 * rate,
+            most_trees=int(most * growth**0.3 * many_outputs),
+            bins=64 if growth < 2 else 128 if rows < TALL else 256,
+            row_share=0.8 / min(growth, 10) ** 0.2,
+        )
 
-    def network(steps: int, waved: int = 16, widen: float = 1) -> NetworkFamily:
-        steps = int(steps * min(1, rows / 3000) ** 0.25 * growth**0.6)
-        hidden, batch = (int(units * widen),) * 3, int(192 * growth**0.4)
-        return NetworkFamily(hidden, steps, batch, most_waved=waved)
+    def network(steps: int, units: int = 40, most_waved: int = 16) -> NetworkFamily:
+        return NetworkFamily(
+            hidden=(int(units * growth**0.25 * many_outputs) // 8 * 8,) * 3,
+            steps=int(steps * min(1, rows / 3000) ** 0.25 * growth**0.6),
+            batch=int(6 * growth**0.4) * LANES,
+            most_waved=most_waved,
+        )
 
     def radial(centres: int) -> RadialFamily:
         return RadialFamily(int(centres * min(growth, 6) ** 0.3))
 
-    families: tuple[Family, ...]
+    families: list[Family]
     if effort == "fast":
-        families = trees(0.17, 384), network(250), radial(256)
+        families = [trees(0.17, 384), network(250), radial(256)]
         folds = 6 if rows < 400 else 2
     elif effort == "balanced":
-        families = trees(0.16, 416), network(500), radial(512)
-        folds = 6 if rows < 15_000 else 4 if rows < 100_000 else 2
+        families = [trees(0.16, 416), network(500), radial(512)]
+        if rows >= TALL:
+            families.insert(1, trees(0.25, 416, leaves=6))
+        folds = 6 if rows < 15_000 else 4 if rows < TALL else 2
     else:
-        shallow = TreeFamily(leaves=6, rate=0.1, most_trees=1024, bins=128)
-        families = network(1200), network(1200, 0, 1.4), trees(0.07, 1536), radial(1000), shallow
-        folds = 8 if rows < 100_000 else 4
-    dealt = folds if folds > 4 else 8 if rows < 100_000 else 20
+        families = [trees(0.07, 1536), network(1500), network(1500, 56, most_waved=0)]
+        families += [radial(1000), trees(0.12, 1024, leaves=6)]
+        folds = 8 if rows < TALL else 4
+    dealt = folds if folds > 4 else 8 if rows < TALL else 20
     return Plan((*families, LinearFamily()), dealt, folds, 0.0 if effort == "best" else 0.006)

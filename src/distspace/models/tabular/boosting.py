@@ -1,10 +1,11 @@
 """Soft trees, grown one after another on the gradient of the loss."""
 
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 
-from distspace.models.tabular.family import Family, Fold, Path
+from distspace.models.tabular.family import Family, Fold, Path, Targets
 from distspace.models.tabular.products import padded
 from distspace.models.tabular.soft_trees import SoftTrees, add_trees, leaf_sums
 from distspace.models.tabular.tree_search import Search, fill_bins, search_tree
@@ -40,6 +41,7 @@ class TreeFamily(Family):
     row_share: float = 0.8
     tree_column_share: float = 0.7
     column_share: float = 0.6
+    batch_rows: int = 130_000
     patience: float = 0.25  # stop when this share of the trees has gained less than `least_gain`
     least_gain: float = 1e-3
 
@@ -75,46 +77,73 @@ class TreeFamily(Family):
 
 
 class _Grower:
-    """One fold's trees so far, and the scores that they give its rows."""
+    """One fold's trees so far. On a tall table they take turns over batches of its rows."""
 
     def __init__(self, family: TreeFamily, fold: Fold) -> None:
-        self.family, self.fold = family, fold
-        self.features, self.scores = padded(fold.features), padded(fold.targets.zero_scores())
-        (width, rows), outputs = fold.features.shape, len(self.scores)
+        self.family, self.rng = family, fold.rng
+        (width, rows), outputs = fold.features.shape, fold.targets.offset.size
         self.trees = SoftTrees.blank(width, family.most_trees, family.leaves, outputs)
-        self.derivatives = np.zeros((2 * outputs, self.scores.shape[1]), np.float32)
-        lanes = 2 if outputs == 1 else 4
+        lanes, count = 2 if outputs == 1 else 4, -(-rows // family.batch_rows)
+        spans = [slice(first, None, count) for first in range(count)]
+        self.batches = [_Batch(fold.features[:, s], fold.targets.take(s), lanes) for s in spans]
+        self.turns = cycle(self.batches)
         columns = max(min(width, 6), min(round(family.tree_column_share * width), 48 + width // 16))
         self.workspace = (
-            np.empty((rows, width), np.uint8),
-            np.zeros((rows, lanes), np.float32),
             np.empty((family.leaves, columns, family.bins, lanes), np.float32),
             fold.rng.triangular(-1, 0, 1, 4096).astype(np.float32),
             fold.rng.integers(2**63, size=1, dtype=np.uint64),
         )
-        unit = fold.targets.unit_curvature()
-        shares = family.row_share, family.column_share
+        unit, shares = fold.targets.unit_curvature(), (family.row_share, family.column_share)
         self.search = Search(family.ridge * unit, unit, *shares, GAIN_NOISE, SOFTNESS_BONUS)
 
     def add(self, first: int, count: int) -> None:
-        targets, outputs = self.fold.targets, len(self.scores)
-        scores, trees = self.scores[:, : len(targets)], self.trees
-        if first % REBIN_EVERY == 0:
-            self.search = self.search._replace(bin_shift=self.fold.rng.random())
-            fill_bins(self.workspace[0], self.features, self.family.bins, self.search.bin_shift)
+        loss, trees = self.batches[0].targets.loss, self.trees
         # The quadratic model of any other loss is soon out of date.
-        run = count if targets.loss.quadratic and scores.size < 200_000 else 2 - count % 2
-        largest = np.inf if targets.loss.of_residual else LARGEST_STEP
+        run = count if loss.quadratic and len(self.batches) == 1 else 2 - count % 2
+        largest = np.inf if loss.of_residual else LARGEST_STEP
         for start in range(first, first + count, run):
-            self.derivatives[:outputs, : len(targets)] = targets.gradient(scores)
-            self.derivatives[outputs:, : len(targets)] = targets.curvature(scores)
-            # Many outputs share a tree, which is searched for on three random blends of them.
-            blends = np.tile(np.eye(min(outputs, 3), outputs, dtype=np.float32), (run, 1, 1))
-            if outputs > 3:
-                blends = self.fold.rng.standard_normal(blends.shape, np.float32)
-            arrays = self.features, self.derivatives, blends, self.workspace
-            settings = self.search, self.family.rate, largest
-            self.scores += _boost(trees.splits, trees.values, start, *arrays, *settings)
+            batch = next(self.turns)
+            batch.catch_up(trees, start)
+            if start >= batch.rebin_at:
+                batch.rebin_at, batch.shift = (
+                    start + REBIN_EVERY * len(self.batches),
+                    self.rng.random(),
+                )
+                fill_bins(batch.bins, batch.features, self.family.bins, batch.shift)
+            search = self.search._replace(bin_shift=batch.shift)
+            workspace = batch.bins, batch.moments, *self.workspace
+            arrays = batch.features, batch.derivatives, self._blends(run), workspace
+            batch.scores += _boost(
+                trees.splits, trees.values, start, *arrays, search, self.family.rate, largest
+            )
+            batch.trees_seen = start + run
+
+    def _blends(self, count: int) -> Array:
+        """Many outputs share a tree, which is searched for on three random blends of them."""
+        outputs = self.trees.outputs
+        if outputs <= 3:
+            return np.eye(outputs, dtype=np.float32)[None].repeat(count, axis=0)
+        return self.rng.standard_normal((count, 3, outputs), np.float32)
+
+
+class _Batch:
+    """Some rows, with their scores and derivatives under the trees that they have seen."""
+
+    def __init__(self, features: Array, targets: Targets, lanes: int) -> None:
+        self.features, self.targets = padded(features), targets
+        self.scores = padded(targets.zero_scores())
+        self.derivatives = np.vstack([self.scores, self.scores])
+        self.bins = np.empty(features.shape[::-1], np.uint8)
+        self.moments = np.zeros((len(targets), lanes), np.float32)
+        self.trees_seen, self.rebin_at, self.shift = 0, 0, 0.0
+
+    def catch_up(self, trees: SoftTrees, count: int) -> None:
+        if count > self.trees_seen:
+            ones = np.ones(count - self.trees_seen, np.float32)
+            add_trees(trees.splits, trees.values, self.trees_seen, ones, self.features, self.scores)
+        outputs, rows = len(self.scores), len(self.targets)
+        self.derivatives[:outputs, :rows] = self.targets.gradient(self.scores[:, :rows])
+        self.derivatives[outputs:, :rows] = self.targets.curvature(self.scores[:, :rows])
 
 
 @kernel

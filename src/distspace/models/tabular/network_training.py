@@ -1,7 +1,7 @@
 """Networks trained on mini-batches. The stages are running averages of the parameters."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from distspace.models.tabular.soap import Soap
 from distspace.support.arrays import Array
 from distspace.support.compiled import kernel
 
+MOST_ROWS = 500_000
 f32 = np.float32
 
 
@@ -48,6 +49,8 @@ class NetworkFamily(Family):
     stages_share_components = False
 
     def grow(self, fold: Fold) -> NetworkPath:
+        some = slice(None, None, -(-len(fold.targets) // MOST_ROWS))
+        fold = replace(fold, features=fold.features[:, some], targets=fold.targets.take(some))
         rng, rows, observations = fold.rng, len(fold.targets), fold.targets.weights.sum()
         waved = self._waved(fold)
         held_inputs = padded(network_inputs(fold.held_features, waved))
