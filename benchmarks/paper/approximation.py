@@ -10,10 +10,19 @@ from benchmarks.paper.targets import ROUGH, SMOOTH, draw
 
 
 def spline(X, y, noise):
-    """A cubic smoothing spline, tuned by generalised cross-validation; without noise, a quintic."""
+    """A cubic smoothing spline, its penalty chosen on every fifth row; without noise, a quintic."""
     order = np.argsort(X[:, 0])
     x, y = X[order, 0], y[order]
-    curve = make_smoothing_spline(x, y) if noise else make_interp_spline(x, y, k=5)
+    held = np.arange(len(x)) % 5 == 2
+
+    def held_out_error(penalty):
+        curve = make_smoothing_spline(x[~held], y[~held], lam=penalty)
+        return np.mean((curve(x[held]) - y[held]) ** 2)
+
+    if noise:
+        curve = make_smoothing_spline(x, y, lam=min(np.logspace(-5, 0, 11), key=held_out_error))
+    else:
+        curve = make_interp_spline(x, y, k=5)
     return lambda X: curve(X[:, 0])
 
 

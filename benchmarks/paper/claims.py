@@ -58,6 +58,20 @@ def starts():
         predictions = predictions_of(method, 64, 20).astype(np.float64)
         errors = rmse(predictions)
         row(method, errors.min(), errors.max(), np.ptp(predictions, axis=0).max())
+    print()
+    agreement()
+
+
+def agreement():
+    """The largest disagreement among 20 starts, as a share of the targets' spread."""
+    header("Basis", "Noise", "On the training rows", "On the test rows")
+    for shape in ("hat", "gaussian"):
+        for noise in (0.0, 0.1):
+            data, basis = draw("damped wave", noise, rows=300), ds.Neuron.grid(32, shape)
+            inits = np.random.default_rng(0).dirichlet(np.full(64, 0.3), 20)
+            fits = [ds.fit(ds.Neuron(AMPLITUDE), *data[:2], basis=basis, init=w) for w in inits]
+            spreads = (np.ptp([m.predict(X) for m in fits], axis=0) for X in (data.X, data.X_test))
+            row(shape, noise, *(spread.max() for spread in spreads))
 
 
 class Linear(ds.Loss):

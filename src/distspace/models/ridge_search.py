@@ -18,9 +18,8 @@ from distspace.models.sliding import slid
 from distspace.support.arrays import Array
 
 FIRST_SCALE, SCALE_RATIO = 0.6, 0.8
-FIRST_AMPLITUDE, AMPLITUDE_RATIO = 4.0, 2.0
+FIRST_AMPLITUDE, LAST_AMPLITUDE = 4.0, 1e6  # a larger one would leave the solver no digits
 LAST_STAGE = 27
-LAST_STRONGER = 18  # a larger amplitude would leave the solver no digits
 MARGIN = 2  # scales by which offsets pass the data
 LARGEST_GRID, MOST_ENTRIES = 4000, 1 << 26
 MOST_COMPONENTS = {False: 1200, True: 600}  # by whether the fit already has four digits
@@ -38,6 +37,8 @@ class RidgeSearch(Search):
         self.standard = self.units.standard(rows.X)
         self.inputs, self.outputs = self.standard.shape[1], self.units.level.size
         self.stage, self.on_grid = 0.0, True
+        # Slower growth reaches narrower ridges, which adapt locally; one input can afford them.
+        self.amplitude_ratio = 1.6 if self.inputs == 1 else 2.0
 
     @property
     def scale(self) -> float:
@@ -56,7 +57,7 @@ class RidgeSearch(Search):
         self.standard = self.units.standard(self.rows.X)
         strength = earlier.model.amplitude * np.abs(self.units.split(earlier.basis.centres)[0])
         ratio = max(strength.max() / (FIRST_AMPLITUDE * self.units.size), 1)
-        self.stage = float(np.log(ratio) / np.log(AMPLITUDE_RATIO))
+        self.stage = float(np.log(ratio) / np.log(self.amplitude_ratio))
         if earlier.model.amplitude > (self.model.amplitude or np.inf):
             raise ValueError(f"the warm start has a larger amplitude, {earlier.model.amplitude}")
         return self.join(earlier, self.first())
@@ -103,9 +104,8 @@ class RidgeSearch(Search):
 
     def _paired(self, basis: Basis) -> Components:
         """`basis` at this stage's amplitude, but never above one that the user gave."""
-        wanted = (
-            self.units.size * FIRST_AMPLITUDE * AMPLITUDE_RATIO ** min(self.stage, LAST_STRONGER)
-        )
+        wanted = min(FIRST_AMPLITUDE * self.amplitude_ratio**self.stage, LAST_AMPLITUDE)
+        wanted *= self.units.size
         amplitude = self.model.amplitude or wanted
         basis = self._weakened(basis, min(1, wanted / amplitude))
         return RidgeComponents(replace(self.model, amplitude=amplitude), basis)

@@ -61,7 +61,11 @@ class RidgeTable:
             for coefficients, out in zip(self.coefficients, result, strict=True):
                 _add_pieces(places, self.planes, self.starts, coefficients, out[rows])
 
-        thread_map(fill, blocks(len(X), len(self.planes) + X.shape[1], 1 << 17))
+        parts = list(blocks(len(X), len(self.planes) + X.shape[1], 1 << 17))
+        if len(parts) == 1:  # setting up threads would cost as much as the work
+            fill(parts[0])
+        else:
+            thread_map(fill, parts)
         return result.T
 
 
