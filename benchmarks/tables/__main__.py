@@ -66,6 +66,8 @@ def main():
                 if options.record:
                     with options.record.open("a") as file:
                         print(json.dumps(records[-1]), file=file)
+    for pool in pools.values():
+        pool.shutdown()
     summarise(records, options.learners)
 
 

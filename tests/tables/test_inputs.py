@@ -121,7 +121,7 @@ def test_columns_match_by_name(framed):
 
 def test_dates_are_read_by_their_place_in_the_week():
     days = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.permutation(900), unit="D")
-    table, weekend = pd.DataFrame({"day": days}), (days.weekday >= 5) * 1.0
+    table, weekend = pd.DataFrame({"day": days}), (days.day_of_week >= 5) * 1.0
     fit = regress(table[:600], weekend[:600])
     assert fit.score(table[600:], weekend[600:]) > 0.99
     expected = fit.predict(table)

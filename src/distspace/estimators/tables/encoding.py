@@ -37,6 +37,8 @@ class Encoder:
     def __post_init__(self) -> None:
         if not isinstance(self.scales, Scales) or {type(c) for c in self.columns} != {Column}:
             raise ValueError("an encoder needs columns and their scales")
+        if len({column.name for column in self.columns}) < len(self.columns):
+            raise ValueError("two columns have the same name")
         require_array("signal_sources", self.signal_sources, np.int64, self.scales.medians.shape)
         require_array("signal_periods", self.signal_periods, np.float64, self.signal_sources.shape)
         require_array("flag_sources", self.flag_sources, np.int64, (None,))

@@ -61,8 +61,12 @@ class FittedTable:
             raise ValueError("the mixture does not fit the encoded columns")
         if classes and shapes != {() if classes == 2 else (classes,)}:
             raise ValueError("the mixture does not fit the classes")
+        plain = all(isinstance(label, str | int | float) for label in self.labels)
+        if not plain or len(set(self.labels)) < classes:
+            raise ValueError("the classes must be distinct texts or numbers")
+        outputs = 0 if classes else int(np.prod(shapes.pop() or ()))
         require_array("family_weights", self.family_weights, np.float64, (len(self.families),))
-        require_array("residuals", self.residuals, np.float64, (None, None))
+        require_array("residuals", self.residuals, np.float64, (None, outputs))
         require_array("diagnostic", self.diagnostic, np.float64, (None, 2))
 
     def encode(self, table: Any) -> Array:

@@ -80,7 +80,7 @@ def ridge_path(
                 break
             change = direction.T @ features
             bend = np.vdot(curvature * change, change) + ridge * np.vdot(direction, direction)
-            length = -np.vdot(gradient, direction) / bend
+            length = -np.vdot(gradient, direction) / (bend + 1e-30)
             for _ in range(12):
                 trial, moved = coefficients + length * direction, scores + length * change
                 with np.errstate(over="ignore", invalid="ignore"):
