@@ -107,6 +107,10 @@ def _restored(content: dict[str, Any]) -> Any:
     if bool(content["fitted"].labels) != hasattr(type(estimator), "predict_proba"):
         raise ValueError("its estimator was fitted for another task")
     estimator.fitted_ = fitted
+    names = [column.name for column in estimator.columns_]
+    read = [column.name for column in content["schema"].features] if content["schema"] else names
+    if read != names or len(set(names)) < len(names):
+        raise ValueError("its columns' names repeat, or are not those of its schema")
     return estimator
 
 
