@@ -22,15 +22,9 @@ def solve_on(rows: Rows, columns: Any, init: Any = None, **options: Any) -> Solu
     )
 
 
-def weighed(
-    components: Components,
-    rows: Rows,
-    columns: Array,
-    init: Array | None,
-    max_seconds: float | None = None,
-) -> Weighed:
+def weighed(components: Components, rows: Rows, columns: Array, init: Array | None) -> Weighed:
     """The best weights for `components`, whose columns on `rows` are `columns`."""
-    solution = solve_on(rows, columns, init, max_steps=INNER_STEPS, max_seconds=max_seconds)
+    solution = solve_on(rows, columns, init, max_steps=INNER_STEPS)
     return Weighed(components, rows, columns, solution.weights, solution.loss, solution.gap)
 
 

@@ -103,7 +103,7 @@ class Growth:
         joined = self.search.join(current.components, new)
         columns = np.concatenate([current.columns, new.columns(self.rows.X)], axis=1)
         init = _padded(current.weights, len(joined))
-        solved = weighed(joined, self.rows, columns, init, self.context.seconds_left)
+        solved = weighed(joined, self.rows, columns, init)
         latest, patience = self._settled(solved), self.search.patience
         if np.count_nonzero(solved.weights) > (self.context.max_components or np.inf):
             patience = min(patience, Search.patience)  # richer proposals would only be cut again
