@@ -4,6 +4,8 @@ from scipy.optimize import minimize, nnls
 from scipy.stats import wasserstein_distance
 
 import distspace as ds
+from distspace.fitting.running import Context
+from distspace.models.search import BoundedSearch
 from distspace.solver import ConvergenceWarning
 
 rng = np.random.default_rng(0)
@@ -149,6 +151,19 @@ def test_limits_and_warm_starts():
     assert len(ds.fit(waves, t, ripples, basis=basis, max_components=3)) == 3
     with pytest.warns(ConvergenceWarning, match="step limit"):
         ds.fit(waves, t, ripples, basis=basis, max_steps=0)
+
+
+def test_a_round_that_outlasts_the_time_limit_still_counts(monkeypatch):
+    propose = BoundedSearch.propose
+
+    def slow(*arguments):
+        monkeypatch.setattr(Context, "seconds_left", 0.0)
+        return propose(*arguments)
+
+    monkeypatch.setattr(BoundedSearch, "propose", slow)
+    monkeypatch.setattr(BoundedSearch, "slide", lambda self, current, reweigh: current)
+    losses = ds.fit(waves, t, ripples, loss="huber", max_steps=1, random_state=0).history.loss
+    assert losses[1] < 0.9 * losses[0]
 
 
 def test_the_default_step_limit_warns(monkeypatch):

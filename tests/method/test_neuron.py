@@ -131,6 +131,12 @@ def test_other_losses_recover_their_target(loss):
     assert error(ds.fit(ds.Neuron(), X, y, loss=loss, random_state=0), *test) < 0.2
 
 
+def test_a_class_may_be_absent():
+    X = data(wavy, 60)[0]
+    mix = ds.fit(ds.Neuron(), X, 2 * (X[:, 0] > 0), loss="softmax", max_steps=3, random_state=0)
+    assert mix.predict([-0.5, 0.5]).argmax(axis=1).tolist() == [0, 2]
+
+
 def test_a_component_limit_ends_the_path_early():
     X, y, *test = data(wavy)
     mix = ds.fit(ds.Neuron(), X, y, max_components=12, random_state=0)

@@ -91,7 +91,9 @@ class Neuron(BoundedModel):
         if self.units is not None:
             outputs = self.units.level.shape
         elif isinstance(loss, Softmax) and y is not None:
-            outputs = (max(2, len(np.unique(y))),)
+            # A class may be absent. Labels that are no class numbers are refused by the loss.
+            present = np.flatnonzero(np.isin(np.arange(max(np.size(y), 1000)), y))
+            outputs = (int(present.max(initial=1)) + 1,)
         if len(outputs) > 1:
             raise ValueError(f"y has shape {np.shape(y)}; expected (rows,) or (rows, outputs)")
         rows = checked_rows(self.checked_inputs(X), y, sample_weight, loss, outputs, device)
