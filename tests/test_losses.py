@@ -60,13 +60,6 @@ def test_worked_values(loss, y, prediction, expected):
     assert loss.value(np.array([y]), np.array([prediction])) == pytest.approx([expected])
 
 
-@pytest.mark.parametrize("loss", [losses.Huber(0.7), losses.Quantile(0.3, 0.2)])
-def test_a_change_of_units_keeps_the_gradients_direction(loss):
-    y, p = np.random.default_rng(0).normal(size=(2, 20))
-    ratio = loss.in_units(5).gradient(y / 5, p / 5) / loss.gradient(y, p)
-    assert ratio == pytest.approx(np.full(20, ratio[0]))
-
-
 @pytest.mark.parametrize(
     ("name", "y", "outputs"),
     [("squared", np.nan, ()), ("poisson", -1, ()), ("logistic", 2, ()), ("softmax", 3, (3,))],

@@ -55,10 +55,6 @@ class Loss(ABC):
         """The prediction on the target's scale: probabilities from logits, rates from logs."""
         return prediction
 
-    def in_units(self, unit: float) -> "Loss":
-        """The loss with the same minimiser once targets and predictions are divided by `unit`."""
-        return self
-
 
 LOSSES: dict[str, type[Loss]] = {}
 LossClass = TypeVar("LossClass", bound=type[Loss])
@@ -139,9 +135,6 @@ class Huber(Loss):
     def curvature(self, y: Array, prediction: Array) -> Array:
         return np.asarray(np.abs(prediction - y) <= self.delta, dtype=prediction.dtype)
 
-    def in_units(self, unit: float) -> Loss:
-        return Huber(self.delta / unit)
-
 
 @_registered
 @dataclass(frozen=True)
@@ -169,9 +162,6 @@ class Quantile(Loss):
 
     def curvature(self, y: Array, prediction: Array) -> Array:
         return Logistic().curvature(y, (prediction - y) / self.smoothing) / self.smoothing
-
-    def in_units(self, unit: float) -> Loss:
-        return Quantile(self.level, self.smoothing / unit)
 
 
 @_registered

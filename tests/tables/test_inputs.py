@@ -119,6 +119,28 @@ def test_columns_match_by_name(framed):
         framed.predict(frame.assign(a="tall"))
 
 
+def test_columns_with_numbers_for_labels_match_by_them_too(plain):
+    fit = regress(pd.DataFrame(X), y)
+    assert np.array_equal(fit.predict(pd.DataFrame(X)[[2, 0, 1]]), plain.predict(X))
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        2**60 + np.arange(4),
+        pd.date_range("2020-01-01", periods=4, unit="ns"),
+        pd.to_timedelta(np.arange(4), unit="D").as_unit("ns"),
+        np.float32([0.1, 0.2, 0.3, 0.4]),
+    ],
+)
+def test_levels_of_any_type_stay_apart_in_batches_of_any_size(levels):
+    codes = np.arange(500) % 5 - 1  # −1 is missing
+    table = pd.DataFrame({"k": pd.Categorical.from_codes(codes, levels), "z": X[:, 0], "t": "a"})
+    fit = regress(table, codes)
+    for rows in (slice(None), slice(20), slice(3, 4)):
+        assert fit.predict(table[rows]) == pytest.approx(codes[rows], abs=0.2)
+
+
 def test_dates_are_read_by_their_place_in_the_week():
     days = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.permutation(900), unit="D")
     table, weekend = pd.DataFrame({"day": days}), (days.day_of_week >= 5) * 1.0
@@ -152,6 +174,10 @@ def test_a_table_with_nothing_to_learn_gives_the_constant():
         (lambda: classify(X, y), "continuous"),
         (lambda: classify(np.zeros((1001, 1)), np.arange(1001)), "limit is 1,000"),
         (lambda: classify(X[:2], ["a", None]), "row 1"),
+        (lambda: classify(X[:3], ["a", "b", np.nan]), "row 2"),
+        (lambda: classify(X[:2], np.array([0, 1], "datetime64[ns]")), "dates"),
+        (lambda: regress(pl.DataFrame({"tags": [[1], [2]]}), [0, 1]), "'tags' is of type"),
+        (lambda: regress(pl.LazyFrame({"a": [1, 2]}), [0, 1]), "collect"),
         (lambda: regress(np.zeros((2, 10_001)), [0, 1]), "limit is 10,000"),
         (lambda: regress(X, y[:9]), "500 rows, but y has 9"),
         (lambda: regress(X, y, sample_weight=-np.ones(500)), "non-negative"),

@@ -20,7 +20,8 @@ from distspace.estimators.tables.folding import fold_table
 from distspace.estimators.tables.frames import (
     Column,
     as_table,
-    column_names,
+    column_labels,
+    in_fitted_order,
     infer_columns,
     read_table,
 )
@@ -116,7 +117,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             encoder=encoder,
             mixture=crossfit.mixture(task.centre, task.unit),
             loss=task.loss,
-            named=column_names(table) is not None,
+            named=any(isinstance(label, str) for label in column_labels(table)),
             labels=labels,
             families=tuple(families),
             family_weights=np.array(list(families.values())),
@@ -130,15 +131,8 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     def _checked(self, X: Any) -> Any:
         """`X` as a table with the fitted columns, in their order."""
         check_is_fitted(self)
-        table, wanted = as_table(X), [column.name for column in self.columns_]
-        names = column_names(table) if self.fitted_.named else None
-        if names is not None and names != wanted:
-            absent = [name for name in wanted if name not in set(names)]
-            if absent:
-                raise ValueError(
-                    f"X lacks columns that were fitted: {', '.join(map(repr, absent))}"
-                )
-            table = table[wanted]
+        wanted = [column.name for column in self.columns_]
+        table = in_fitted_order(as_table(X), wanted, required=self.fitted_.named)
         if table.shape[1] != len(wanted):
             raise ValueError(
                 f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "

@@ -43,7 +43,9 @@ class DistributionClassifier(ClassifierMixin, TableEstimator):  # type: ignore[m
 
     @property
     def classes_(self) -> Array:
-        return np.array(self.fitted_.labels)
+        labels = self.fitted_.labels
+        classes = np.array(labels)
+        return classes if tuple(classes.tolist()) == labels else np.array(labels, object)
 
     @by_partition
     def predict_proba(self, X: Any) -> Array:
@@ -57,7 +59,9 @@ class DistributionClassifier(ClassifierMixin, TableEstimator):  # type: ignore[m
         return np.asarray(self.classes_[likeliest])
 
     def _read_targets(self, y: Any, weights: Array) -> tuple[Array, tuple[Any, ...]]:
-        y = column_or_1d(np.asarray(y), warn=True)
+        y = column_or_1d(np.array(y, object) if isinstance(y, list) else np.asarray(y), warn=True)
+        if y.dtype.kind in "Mm":
+            raise ValueError("Unknown label type: y holds dates or durations; turn them to text")
         if len(y) != len(weights):
             raise ValueError(f"X has {len(weights)} rows, but y has {len(y)}")
         cells = y.tolist()
@@ -78,7 +82,7 @@ class DistributionClassifier(ClassifierMixin, TableEstimator):  # type: ignore[m
         check_size("classes (is the target continuous?)", len(distinct), MAX_CLASSES)
         if len(distinct) < 2:
             raise ValueError(f"y has one class, {cells[0]!r}; classifying needs two or more")
-        labels = tuple(np.array(sorted(distinct)).tolist())
+        labels = tuple(np.asarray(label).item() for label in sorted(distinct))
         codes = {label: code for code, label in enumerate(labels)}
         return np.array([codes[cell] for cell in cells]), labels
 

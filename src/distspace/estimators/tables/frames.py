@@ -70,6 +70,7 @@ def is_missing(cell: Any) -> bool:
 def _text(cell: Any) -> str | None:
     if is_missing(cell):
         return None
+    cell = cell.item() if isinstance(cell, np.floating) else cell
     whole = isinstance(cell, float) and cell.is_integer()  # integers turn float beside a NaN
     return str(int(cell) if whole else cell)
 
@@ -129,20 +130,42 @@ def as_table(X: Any) -> Any:
         if 0 in X.shape:
             raise ValueError(f"X has {X.shape[0]} rows and {X.shape[1]} columns; it needs both")
         return X
+    if hasattr(X, "collect"):
+        raise ValueError("X is a lazy frame; call its collect() first")
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
         X = np.array(X, dtype=object)
     return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
 
 
-def column_names(table: Any) -> list[str] | None:
-    """The names of a frame's columns, where they are all text."""
-    if not is_into_dataframe(table):
-        return None
+def column_labels(table: Any) -> list[Any]:
+    """The labels of a frame's columns; none for an array."""
     if is_pandas_dataframe(table):  # narwhals takes longer to wrap it than we take to predict
-        names = table.columns.tolist()
-    else:
-        names = nw.from_native(table, eager_only=True).columns
-    return names if all(isinstance(name, str) for name in names) else None
+        return list(table.columns.tolist())
+    return nw.from_native(table, eager_only=True).columns if is_into_dataframe(table) else []
+
+
+def in_fitted_order(table: Any, names: list[str], required: bool) -> Any:
+    """A frame's columns called `names`. Where it lacks some and need not have them, all of it."""
+    labels = {str(label): label for label in column_labels(table)}
+    if not labels or list(labels) == names:
+        return table
+    absent = [name for name in names if name not in labels]
+    if absent and required:
+        raise ValueError(f"X lacks columns that were fitted: {', '.join(map(repr, absent))}")
+    if absent:
+        return table
+    return (
+        table[[labels[name] for name in names]]
+        if is_pandas_dataframe(table)
+        else table.select(names)
+    )
+
+
+def _pandas_cells(series: Any) -> Array:
+    if series.dtype != "category":
+        return np.asarray(series.to_numpy())
+    levels = series.array.categories.to_numpy(dtype=object)  # exact, which floats are not
+    return np.asarray(np.append(levels, None)[series.array.codes])
 
 
 def _cells(table: Any) -> Sequence[Array]:
@@ -153,8 +176,12 @@ def _cells(table: Any) -> Sequence[Array]:
             return list(row[:, None])
         if len(table) <= FEW_ROWS:
             return list(table.to_numpy(dtype=object).T)
-        return [series.to_numpy() for _, series in table.items()]
-    return [series.to_numpy() for series in nw.from_native(table, eager_only=True).iter_columns()]
+        return [_pandas_cells(series) for _, series in table.items()]
+    frame = nw.from_native(table, eager_only=True)
+    for name, dtype in frame.schema.items():
+        if dtype.is_nested() or dtype == nw.Int128:
+            raise ValueError(f"column {name!r} is of type {dtype}; cast it to numbers or text")
+    return [series.to_numpy() for series in frame.iter_columns()]
 
 
 def infer_columns(table: Any) -> tuple[Column, ...]:
