@@ -1,4 +1,5 @@
 import copy
+import time
 
 import numpy as np
 import pytest
@@ -132,6 +133,20 @@ def test_limits_and_growing_on():
     assert grown(module, *rows, max_seconds=0).stopped == "the time limit was reached"
     with pytest.raises(ValueError, match="same module, parameters and kind of loss"):
         grown(module, *rows, init=first, loss="softmax")
+
+
+def test_a_round_that_uses_up_the_time_still_counts(monkeypatch):
+    clock, advance = [0.0], Trainer.advance
+
+    def slow(*arguments):
+        advance(*arguments)
+        clock[0] += 1e6
+
+    monkeypatch.setattr(Trainer, "advance", slow)
+    monkeypatch.setattr(time, "perf_counter", lambda real=time.perf_counter: real() + clock[0])
+    mix = grown(made("perceptron")[0], *classes(), steps=10_000, max_seconds=1e5)
+    assert (mix.stopped, len(mix.history.loss)) == ("the time limit was reached", 2)
+    assert mix.loss < 0.5 * mix.history.loss[0]
 
 
 def test_running_out_of_memory_shrinks_the_training_batch():

@@ -143,7 +143,7 @@ class Forward:
             pairs = self.cache // (profile.width * (1 if dense else 4)) or 1
             draws = min(most, pairs // min(count, BATCHED_ROWS) or 1)
             return perceptron if dense else torch.vmap(one, (0, None)), draws, pairs // draws
-        span = max(self.cache // profile.width, 16)
+        span = max(self.cache // (2 * profile.width), 16)  # a layer's input and its output
         return looped, min(most, self.cache // (count * math.prod(profile.outputs)) or 1), span
 
     def _summed(
