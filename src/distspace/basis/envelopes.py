@@ -212,7 +212,8 @@ def as_envelope(shape: Any) -> Envelope:
     family: Any = shape.dist
     if not isinstance(shape.dist, stats.rv_continuous):
         raise ValueError("a discrete distribution is a set of points: use Basis.at(bounds, points)")
-    if type(getattr(stats, str(family.name), None)) is not type(family):
+    named = type(getattr(stats, str(family.name), None))
+    if named is not shape.dist.__class__:
         return OwnSciPy(shape)
     names = [*(family.shapes or "").replace(",", " ").split(), "loc", "scale"]
     given = {"loc": 0, "scale": 1} | dict(zip(names, shape.args, strict=False)) | shape.kwds

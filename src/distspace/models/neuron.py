@@ -76,8 +76,7 @@ class Neuron(BoundedModel):
         a, direction, offset = units.split(w)
         z = units.standard(X) @ direction.T
         z -= offset
-        np.maximum(z, 0, out=z)
-        return units.outputs(z, a, self.amplitude)
+        return np.asarray(units.outputs(np.maximum(z, 0, out=z), a, self.amplitude))
 
     def paired(self, basis: Basis) -> BasisComponents:
         return RidgeComponents(self, basis)
