@@ -69,7 +69,7 @@ class Neuron(BoundedModel):
         if not np.isfinite(X).all():
             row, column = np.argwhere(~np.isfinite(X))[0]
             raise ValueError(f"X must be finite; row {row}, column {column} is {X[row, column]}")
-        return X
+        return np.asarray(X)
 
     def evaluate(self, w: Array, X: Array) -> Array:
         units = self.fitted_units
