@@ -2,7 +2,7 @@
 
 The module's calls are recorded once, and replayed on activations laid out (draws, units, rows).
 Each layer is then one batched product, and the first a single product for all the draws. On a CPU
-that is about twice as fast as `vmap`.
+that is up to twice as fast as `vmap`.
 """
 
 from collections.abc import Callable, Mapping
