@@ -1,5 +1,6 @@
 from . import losses as losses
 from .basis import Basis as Basis
+from .basis import Envelope as Envelope
 from .estimators.mixing import MixingDistribution as MixingDistribution
 from .estimators.mixing import npmle as npmle
 from .estimators.stacking import StackingClassifier as StackingClassifier
@@ -8,10 +9,12 @@ from .estimators.tables import DistributionClassifier as DistributionClassifier
 from .estimators.tables import DistributionRegressor as DistributionRegressor
 from .files.model_file import load as load
 from .files.model_file import save as save
+from .fitting import ProjectedGradient as ProjectedGradient
 from .fitting import fit as fit
 from .losses import Loss as Loss
 from .mixture import Mixture as Mixture
 from .models.base import Model as Model
+from .models.bounded import BoundedModel as BoundedModel
 from .models.function import FunctionModel as FunctionModel
 from .models.neuron import Neuron as Neuron
 from .models.pytorch import TorchModel as TorchModel

@@ -74,3 +74,38 @@ def test_intervals_cover_new_rows(rng, coverage):
     low, high = fit.predict_interval(X[3000:], coverage).T
     assert np.mean((low <= y[3000:]) & (y[3000:] <= high)) == pytest.approx(coverage, abs=0.03)
     assert np.isinf(fit.predict_interval(X[:1], 0.9999)).all()
+
+
+def test_time_ordered_folds_still_learn_from_the_latest_rows(rng):
+    time = np.arange(1000.0)[:, None]
+    y = time[:, 0] // 150 + rng.normal(0, 0.1, 1000)  # no fold trains on the last step
+    fit = DistributionRegressor("fast", cv=TimeSeriesSplit(5)).fit(time, y)
+    assert fit.predict([[990]]) == pytest.approx(6, abs=0.5)
+
+
+def test_an_identifier_does_not_disguise_copies(rng):
+    table = pd.DataFrame(np.tile(rng.normal(size=(300, 3)), (3, 1)), columns=list("abc"))
+    table["id"] = [f"row {i}" for i in range(900)]
+    assert score(table, np.tile(rng.normal(size=300), 3)) < 0.04
+
+
+@pytest.mark.parametrize("discrete", [False, True])
+def test_whole_survey_weights_are_not_taken_for_repeats(rng, discrete):
+    X, y = rng.integers(5, size=(600, 4)), rng.normal(size=600)
+    assert score(X, y > 0 if discrete else y, sample_weight=rng.integers(50, 500, 600)) < 0.06
+
+
+@pytest.mark.parametrize(
+    "weights", [0.8 ** np.arange(400), np.full(400, 1e307), np.full(400, 1e-320)]
+)
+def test_weights_of_any_size(rng, weights):
+    X = rng.normal(size=(400, 2))
+    fit = DistributionRegressor("fast").fit(X, X[:, 0], sample_weight=weights)
+    assert np.corrcoef(fit.predict(X), X[:, 0])[0, 1] > 0.7
+
+
+def test_a_quantile_covers_its_share_where_the_noise_is_small(rng):
+    X = rng.normal(size=(4000, 2))
+    y = 100 * X[:, 0] + rng.normal(size=4000)
+    fit = DistributionRegressor("fast", loss="quantile", quantile=0.9, cv=4).fit(X[:2000], y[:2000])
+    assert np.mean(y[2000:] <= fit.predict(X[2000:])) == pytest.approx(0.9, abs=0.05)

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from distspace.estimators.tables.crossfit import Crossfit, Problem
 from distspace.estimators.tables.distilling import distilled
-from distspace.estimators.tables.encoding import Encoder, keep_levels
+from distspace.estimators.tables.encoding import Encoder, common_levels
 from distspace.estimators.tables.fitted import FittedTable
 from distspace.estimators.tables.folding import fold_table
 from distspace.estimators.tables.frames import (
@@ -68,6 +68,10 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     def _answers(self, loss: Loss, prediction: Array) -> Array:
         """Values or class probabilities, from the mixture's mean."""
 
+    def _centre(self, task: Task, y: Array, centred: Array, weights: Array) -> Array:
+        """The constant to add to the predictions, given `centred` ones out of fold."""
+        return task.centre
+
     def fit(
         self, X: Any, y: Any, sample_weight: ArrayLike | None = None, groups: Any = None
     ) -> Self:
@@ -91,14 +95,12 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         seed = int(check_random_state(self.random_state).randint(2**31))
         columns = infer_columns(table)
         values = read_table(table, columns)
-        columns = keep_levels(columns, values, 1, weights > 0)
+        columns = common_levels(columns, values, y, weights)
         rows, splits, plan = fold_table(values, y, weights, groups, self.cv, self.effort, seed)
 
         values = values.take(rows.indices, axis=1)
-        encoder = Encoder.fit(keep_levels(columns, values, 2, rows.counts), values)
-        task = self._task(
-            y[rows.indices], rows.weights * (rows.counts.sum() / rows.weights.sum()), labels
-        )
+        encoder = Encoder.fit(columns, values)
+        task = self._task(y[rows.indices], rows.scaled_weights(), labels)
         problem = Problem(encoder, encoder.encode(values), task.targets, splits, seed, deadline)
         del values
         crossfit = Crossfit(problem, plan.families, plan.tolerance)
@@ -108,20 +110,21 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         finally:
             deadline.at = 0  # after Ctrl-C or an error, the other threads stop too
 
-        held, scores = crossfit.held_rows, crossfit.held_scores()
-        answers = self._answers(
-            task.loss, task.centre + task.unit * task.targets.prediction(scores)
-        )
+        held = crossfit.held_rows
+        y, weights = y[rows.indices[held]], rows.scaled_weights()[held]
+        centred = task.unit * task.targets.prediction(crossfit.held_scores())
+        centre = self._centre(task, y, centred, weights)
+        answers = self._answers(task.loss, centre + centred)
         families = crossfit.family_weights()
         self.fitted_ = FittedTable(
             encoder=encoder,
-            mixture=crossfit.mixture(task.centre, task.unit),
+            mixture=crossfit.mixture(centre, task.unit),
             loss=task.loss,
             named=any(isinstance(label, str) for label in column_labels(table)),
             labels=labels,
             families=tuple(families),
             family_weights=np.array(list(families.values())),
-            **self._assess(y[rows.indices[held]], answers, rows.weights[held]),
+            **self._assess(y, answers, weights),
         )
         by_row = np.full((len(rows.indices) + 1, *answers.shape[1:]), np.nan)
         by_row[held] = answers

@@ -100,13 +100,13 @@ class DistributionClassifier(ClassifierMixin, TableEstimator):  # type: ignore[m
 
     def _task(self, y: Array, weights: Array, labels: tuple[Any, ...]) -> Task:
         weighted = weights * self._class_factors(labels, np.bincount(y, weights, len(labels)))[y]
-        weights = np.maximum(weighted * weights.sum() / weighted.sum(), 1e-12).astype(np.float32)
+        weights = weighted * weights.sum() / weighted.sum()
         logits = np.log(np.bincount(y, weights, len(labels)) + 0.1).astype(np.float32)
         if len(labels) == 2:
             odds = np.asarray(logits[1] - logits[0])
-            targets = Targets(Logistic(), y.astype(np.float32), weights, odds)
+            targets = Targets.of(Logistic(), y.astype(np.float32), weights, odds)
         else:
-            targets = Targets(Softmax(), y, weights, logits - logits.mean())
+            targets = Targets.of(Softmax(), y, weights, logits - logits.mean())
         return Task(targets, targets.loss, np.zeros(()), np.ones(()))
 
     def _answers(self, loss: Loss, prediction: Array) -> Array:

@@ -5,7 +5,7 @@ One solve over the simplex picks both the blend of families and how far to follo
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +42,7 @@ class Problem:
     splits: Sequence[Split]
     seed: int
     deadline: Deadline
+    refit: bool = True  # on every row, if the folds leave some that none grows on
 
     def learn_features(self, fold: int) -> FoldFeatures:
         rows, rng = self.splits[fold][0], np.random.default_rng([self.seed, fold])
@@ -82,6 +83,7 @@ class Crossfit:
         self.problem, self.families, self.tolerance = problem, families, tolerance
         self.paths: dict[int, list[Path]] = {index: [] for index in range(len(families))}
         self.views: list[dict[bool, View]] = []
+        self.refitted: tuple[dict[int, list[Path]], list[dict[bool, View]]] | None = None
 
     def run(self, jobs: int, report: Report) -> None:
         folds = range(len(self.problem.splits))
@@ -98,6 +100,26 @@ class Crossfit:
             self._drop_the_idle()
             if self.tolerance:
                 self._drop_the_redundant()
+        self._refit_if_rows_went_unused(jobs)
+
+    def _refit_if_rows_went_unused(self, jobs: int) -> None:
+        """Time-ordered folds never grow on the latest rows, which matter most.
+
+        One more growth, on every row, then takes the folds' place at the weights that they earned.
+        """
+        problem, used = self.problem, np.zeros(len(self.problem.targets), bool)
+        for rows, _ in problem.splits:
+            used[rows] = True
+        if used.all() or not problem.refit or problem.deadline.passed():
+            return
+        whole = replace(problem, splits=[(np.arange(len(used)), problem.splits[-1][1])])
+        features = whole.learn_features(0)
+        paths = thread_map(lambda i: whole.grow(self.families[i], 0, features, i), self.paths, jobs)
+        if all(path.finished for path in paths):
+            self.refitted = (
+                {i: [path] for i, path in zip(self.paths, paths, strict=True)},
+                [features.views],
+            )
 
     def _grow(
         self, folds: range, jobs: int, report: Report
@@ -197,10 +219,11 @@ class Crossfit:
         """The folds' average at the solved weights, for targets `centre + unit·y`."""
         offset = np.asarray(centre + unit * self.problem.targets.offset, np.float64)
         earned = {index: self._earned(index) for index in self.paths if self._earned(index)}
+        paths, fold_views = self.refitted or (self.paths, self.views)
         members, weights = [], []
         for index, part in (earned or {next(iter(self.paths)): 1.0}).items():
             share = part / (sum(earned.values()) or 1.0)
-            for path, views in zip(self.paths[index], self.views, strict=True):
+            for path, views in zip(paths[index], fold_views, strict=True):
                 stage_weights = np.zeros(len(path.held_scores))
                 for (family, stage, factor), weight in self.weights.items():
                     if family == index:
@@ -211,6 +234,6 @@ class Crossfit:
                 # Σ c_i ψ_i is the mean of (Σc)·ψ under the weights c/Σc.
                 amplitude = np.full(offset.shape, unit * boldness * coefficients.sum() / share)
                 members.append(Member(inner, views[self.families[index].smooth], amplitude, offset))
-                weights.append(coefficients / coefficients.sum() * share / len(self.views))
+                weights.append(coefficients / coefficients.sum() * share / len(fold_views))
         solved = self.solution
         return Mixture(Union(tuple(members)), np.concatenate(weights), solved.loss, solved.gap)

@@ -33,7 +33,9 @@ def distilled(fitted: FittedTable, count: int, values: Array, jobs: int) -> Fitt
     held = np.arange(len(wanted)) % given % 10 == 0  # a row and its copies, together
     split = np.flatnonzero(~held | (given == 1)), np.flatnonzero(held)
     targets = Targets(Squared(), standard, ones, zero)
-    problem = Problem(fitted.encoder, fitted.encoder.encode(rows), targets, [split], 0, Deadline())
+    problem = Problem(
+        fitted.encoder, fitted.encoder.encode(rows), targets, [split], 0, Deadline(), refit=False
+    )
     trees = TreeFamily(leaves=64, rate=min(1.0, 3 / count**0.5), most_trees=count, bins=128)
     crossfit = Crossfit(problem, [trees])
     with serial_blas():

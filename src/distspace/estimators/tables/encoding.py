@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from distspace.estimators.tables.frames import Column
+from distspace.estimators.tables.rows import Rows
 from distspace.estimators.tables.scales import Scales
 from distspace.support.arrays import Array, blocks, require_array, require_indices
 from distspace.support.stored import stored
@@ -129,7 +130,21 @@ def _signals(values: Array, sources: Array, periods: Array) -> Array:
     return signals
 
 
-def keep_levels(
+def common_levels(
+    columns: tuple[Column, ...], values: Array, y: Array, weights: Array
+) -> tuple[Column, ...]:
+    """Keep the levels seen in two observations or more, recoding `values`.
+
+    This comes before folding, so that an identifier cannot disguise a copy of a row.
+    """
+    if not any(column.levels for column in columns):
+        return columns
+    columns = _keep_levels(columns, values, 1, weights > 0)
+    rows = Rows.merged(values, y, weights, ())
+    return _keep_levels(columns, values, 2, np.bincount(rows.indices, rows.counts, len(y)))
+
+
+def _keep_levels(
     columns: tuple[Column, ...], values: Array, least: int, counts: Array
 ) -> tuple[Column, ...]:
     """Keep the levels seen `least` times or more, recoding `values`; the rest become "other"."""

@@ -121,7 +121,7 @@ def _kind(cells: Array) -> str:
     if types and all(issubclass(kind, datetime.date | np.datetime64) for kind in types):
         return "date"
     numeric = numbers.Number | np.bool_ | datetime.time | datetime.timedelta
-    return "number" if all(issubclass(kind, numeric) for kind in types) else "category"
+    return "number" if types and all(issubclass(kind, numeric) for kind in types) else "category"
 
 
 def as_table(X: Any) -> Any:
@@ -165,7 +165,7 @@ def _pandas_cells(series: Any) -> Array:
     if series.dtype != "category":
         return np.asarray(series.to_numpy())
     levels = series.array.categories.to_numpy(dtype=object)  # exact, which floats are not
-    return np.asarray(np.append(levels, None)[series.array.codes])
+    return np.asarray(np.append(levels, np.array([None]))[series.array.codes])
 
 
 def _cells(table: Any) -> Sequence[Array]:

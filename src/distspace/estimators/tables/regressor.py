@@ -97,9 +97,7 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
         zero = np.zeros(y.shape[1:], np.float32)
         if self.loss == "poisson":  # a change of unit is a shift of the log-rate
             mean = np.maximum(mean, 1e-300)
-            targets = Targets(
-                Poisson(), (y / mean).astype(np.float32), weights.astype(np.float32), zero
-            )
+            targets = Targets(Poisson(), (y / mean).astype(np.float32), weights, zero)
             return Task(targets, Poisson(), np.log(mean), np.ones(y.shape[1:]))
 
         loss: Loss = Squared()
@@ -111,24 +109,29 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
             unit = np.where(typical > 0, typical, unit)
         standard = np.round((y - centre) / np.where(unit > 0, unit, 1) / GRID) * GRID
         standard = standard.clip(-1e12, 1e12).astype(np.float32)
-        return Task(Targets(loss, standard, weights.astype(np.float32), zero), loss, centre, unit)
+        return Task(Targets.of(loss, standard, weights, zero), loss, centre, unit)
+
+    def _centre(self, task: Task, y: Array, centred: Array, weights: Array) -> Array:
+        # Smoothing moves a quantile where the noise is small; the plain pinball loss puts it back.
+        exact = self.loss == "quantile"
+        return _quantile(y - centred, self.quantile, weights) if exact else task.centre
 
     def _answers(self, loss: Loss, prediction: Array) -> Array:
         return loss.response(prediction)
 
     def _assess(self, y: Array, answers: Array, weights: Array) -> dict[str, Any]:
         y, answers = y.reshape(len(y), -1), answers.reshape(len(y), -1)
-        error, baseline = (
-            float(np.average(((guess - y) ** 2).mean(axis=1), weights=weights) ** 0.5)
+        squares, spreads = (
+            np.average((guess - y) ** 2, axis=0, weights=weights)
             for guess in (answers, np.average(y, axis=0, weights=weights))
         )
         count = min(len(y), MOST_RESIDUALS)
         ranks = np.ceil(np.arange(1, count + 1) * (len(y) + 1) / (count + 1)).clip(max=len(y))
         levels = (ranks - 0.5) / len(y)
         return {
-            "error": error,
-            "baseline_error": baseline,
-            "score": 1 - (error / baseline) ** 2 if baseline else 1.0,
+            "error": float(squares.mean() ** 0.5),
+            "baseline_error": float(spreads.mean() ** 0.5),
+            "score": float(1 - (squares / np.where(spreads > 0, spreads, np.inf)).mean()),
             "residuals": _quantile(np.abs(answers - y), levels, weights),
             "diagnostic": binned_means(answers[:, 0], y[:, 0], weights),
         }

@@ -13,7 +13,7 @@ import numpy as np
 
 from distspace.support.arrays import Array
 
-FEW_VALUES = 16
+FEW_VALUES, FEW_ROWS = 16, 64
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,21 @@ class Rows:
         owners[order] = np.cumsum(new_row) - 1
         indices, totals = order[new_row], np.bincount(owners[order], weights[order])
         counts = np.ones(len(indices))
-        if totals.max() >= 2:
+        # Chance leaves some of many rows single; where none is, these are copies or mere weights.
+        if totals.max() >= 2 and (len(totals) <= FEW_ROWS or (totals == 1).any()):
             patterns = np.cumsum(new_features)[new_row]
-            signals = (signal[indices] for signal in (*values, *outputs))
-            chance = _repeats_by_chance(signals, totals) | (np.bincount(patterns)[patterns] > 1)
+            features = (signal[indices] for signal in values)
+            shared = np.bincount(patterns)[patterns] > 1
+            chance = _repeats_by_chance(outputs[:, indices], features, shared, totals)
             chance |= totals >= max(totals.sum() / 20, 10 * np.median(totals))  # all zeros, say
             chance &= totals % 1 == 0
             counts[chance] = totals[chance].clip(max=1e9)
         return cls(indices, totals, counts, owners)
+
+    def scaled_weights(self) -> Array:
+        """The weights, adding up to the number of observations."""
+        relative = self.weights / self.weights.max()
+        return np.asarray(relative * (self.counts.sum() / relative.sum()))
 
     def dealt(self, y: Array, folds: int, rng: np.random.Generator) -> tuple["Rows", Array]:
         """The rows with the fold of each. Every fold gets a like share of each range of `y`."""
@@ -78,19 +85,26 @@ def _row_keys(columns: Iterable[Array], rows: int) -> Array:
     return keys
 
 
-def _repeats_by_chance(signals: Iterable[Array], weights: Array) -> Array:
+def _repeats_by_chance(
+    outputs: Array, features: Iterable[Array], shared: Array, weights: Array
+) -> Array:
     """Which rows would recur about as often if the columns were drawn independently.
 
-    In a table of a few coarse columns equal rows are separate observations, as are rows that share
-    their features with another target. Holding out all of them together would hide their pattern
-    from the fold, so they are dealt out one by one.
+    In a table of a few coarse columns equal rows are separate observations. Holding out all of
+    them together would hide their pattern from the fold, so they are dealt out one by one.
+    Features that are `shared` with a row of another target are known to recur.
     """
-    total, expected = weights.sum(), np.full(len(weights), weights.sum())
-    for signal in signals:
+
+    def share(signal: Array) -> Array:
         levels = np.unique(signal, return_inverse=True)[1]
         mass = np.bincount(levels, weights)
         # A value among many is evidence only where other rows have it too.
-        expected *= (mass[levels] - weights * (len(mass) > FEW_VALUES)) / total
+        return np.asarray((mass[levels] - weights * (len(mass) > FEW_VALUES)) / weights.sum())
+
+    of_target = np.prod([share(signal) for signal in outputs], axis=0)
+    expected = of_target * weights.sum()
+    for signal in features:
         if (expected < weights / 20).all():
             break
-    return np.asarray(expected >= weights / 20)
+        expected *= share(signal)
+    return np.asarray((expected >= weights / 20) | (shared & (of_target >= 1 / 20)))

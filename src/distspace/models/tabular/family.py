@@ -51,6 +51,11 @@ class Targets:
     weights: Array  # they add up to the number of observations
     offset: Array  # the best constant prediction, of shape () or (outputs,)
 
+    @classmethod
+    def of(cls, loss: Loss, y: Array, weights: Array, offset: Array) -> "Targets":
+        """With float32 weights, none so small that it would round to zero."""
+        return cls(loss, y, np.maximum(weights, 1e-12).astype(np.float32), offset)
+
     def __len__(self) -> int:
         return len(self.y)
 
