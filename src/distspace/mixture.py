@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from distspace.losses import Squared
-from distspace.models.base import Rows, Weighed
+from distspace.models.base import Rows, Weighed, require_count
 from distspace.models.components import Components, Union
 from distspace.models.integrated import BasisComponents, Integrated, root_mean_square
 from distspace.models.sliding import slid
@@ -141,8 +141,7 @@ class Mixture:
         With no `X`, it keeps the loss on the training rows low, and reports that `loss` too. With
         `X`, it keeps the predictions there close; a mixture that was loaded needs `X`.
         """
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise ValueError(f"the number of components must be a positive integer, not {count!r}")
+        require_count("the number of components", count)
         components, weights = self._support
         if len(weights) <= count:
             return replace(self.pruned(), compression_error=0.0)
@@ -169,8 +168,7 @@ class Mixture:
         return components.to_torch(weights)
 
     def _draw_indices(self, count: int, rng: np.random.Generator) -> Array:
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise ValueError(f"the number of draws must be a positive integer, not {count!r}")
+        require_count("the number of draws", count)
         return rng.choice(len(self), size=count, p=self.weights)
 
 

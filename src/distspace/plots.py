@@ -132,7 +132,8 @@ def _draw_fit(panel: Any, mixture: Mixture, X: Any, y: Array) -> None:
     fitted = response(X)
     panel.set_title("Fit")
     if fitted.ndim > y.ndim:
-        odds = fitted if loss is not None else Softmax().response(fitted)
+        logits = loss is None and getattr(mixture.components, "link", None) != "softmax"
+        odds = Softmax().response(fitted) if logits else fitted
         panel.hist(odds[np.arange(len(y)), y.astype(np.intp)], bins=20, range=(0, 1))
         panel.set(xlabel="probability of the true class", ylabel="rows")
     elif isinstance(X, np.ndarray) and X.size == len(y):

@@ -49,6 +49,19 @@ def test_density_rule_and_draws_describe_one_distribution(shape):
         assert np.cos(3 * draws[i]).mean() == pytest.approx(exact, abs=0.02)
 
 
+@every_shape
+def test_thousands_of_nodes_resolve_a_step(shape):
+    basis = cut_basis(shape)
+    points, weights = basis.rule(np.arange(3), 4096)
+    assert points.shape == (3, 4096, 1)
+    np.testing.assert_allclose(weights.sum(axis=1), 1)
+    quantiles = basis.quantiles(np.arange(3), np.full((3, 1), 0.3))
+    np.testing.assert_allclose((weights * (points[..., 0] < quantiles)).sum(axis=1), 0.3, atol=4e-4)
+    few, shares = basis.rule(np.arange(3), 16)
+    smooth = (np.sum(np.cos(3 * w[..., 0]) * m, 1) for w, m in ((points, weights), (few, shares)))
+    np.testing.assert_allclose(*smooth, atol=1e-9)
+
+
 def test_hats_on_a_grid_add_up_to_the_uniform_density():
     basis, w = ds.Basis.grid([(2, 6)], 5), np.linspace(2, 6, 41)[:, None]
     np.testing.assert_allclose(basis.density(w, [0]) @ [1, 2, 2, 2, 1] / 8, 0.25)
@@ -85,6 +98,7 @@ def test_a_distribution_of_the_users_own_class_is_an_envelope():
         (lambda: ds.Basis.grid([(0, 1), (2, 1)], 4), r"parameter 1.*low < high"),
         (lambda: ds.Basis.grid((0, 1), 4), "list of .low, high. pairs"),
         (lambda: ds.Basis.grid([(0, 1)] * 30, 64), "too many for memory.*Basis.sobol"),
+        (lambda: ds.Neuron.grid(10**12), "too many for memory"),
         (lambda: ds.Basis.grid([(0, 1)], 2.5), "positive integer"),
         (lambda: ds.Basis.grid([(0, 1)], 4, "box"), "unknown shape 'box'"),
         (lambda: ds.Basis.grid([(0, 1)], 4, stats.poisson(2)), "set of points"),

@@ -178,3 +178,12 @@ def test_bad_input_is_refused():
         ds.Basis.grid(ds.Neuron().bounds, 4)
     with pytest.raises(ValueError, match="amplitude must be positive"):
         ds.Neuron(-1)
+
+
+def test_a_loss_with_a_name_of_its_own_gets_the_targets_units():
+    class Own(ds.losses.Squared):
+        name, of_residual = "own", False
+
+    X, y, X_test, y_test = data(lambda x: 1e9 + 1e7 * np.sin(3 * x), rows=200)
+    mix = ds.fit(ds.Neuron(), X, y, loss=Own(), max_steps=6, random_state=0)
+    assert error(mix, X_test, y_test) < 1e5

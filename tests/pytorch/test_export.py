@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
-from pytorch.modules import MODULES, made, perceptron, varied
+from pytorch.modules import MODULES, classes, made, perceptron, varied
 
 import distspace as ds
 
@@ -71,3 +72,15 @@ def test_impossible_fields_are_refused(field, value):
 def test_pytorch_is_imported_only_when_used():
     code = "import sys, distspace as ds; ds.fit, ds.load; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_loaded_classifier_plots_its_own_probabilities(tmp_path):
+    pyplot.switch_backend("agg")
+    (module, _), (X, y) = made("perceptron"), classes()
+    model = ds.TorchModel(module)
+    ds.save(ds.fit(model, X, y, loss="log_score", basis=model.basis()), tmp_path / "mix.dsm")
+    loaded = ds.load(tmp_path / "mix.dsm", model=module)
+    figure = ds.plot(loaded, X, y)
+    counts = np.histogram(loaded.predict(X)[np.arange(len(y)), y], 20, (0, 1))[0]
+    assert [bar.get_height() for bar in figure.axes[1].patches] == counts.tolist()
+    pyplot.close(figure)

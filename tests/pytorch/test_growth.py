@@ -130,9 +130,30 @@ def test_limits_and_growing_on():
     first = grown(module, *rows, validation=held_out, max_components=1)
     assert len(first) == 1
     assert grown(module, *rows, validation=held_out, init=first, rounds=1).loss < first.loss
+    with pytest.raises(ValueError, match=r"init was trained on.*give validation"):
+        grown(module, *rows, init=first)
     assert grown(module, *rows, max_seconds=0).stopped == "the time limit was reached"
     with pytest.raises(ValueError, match="same module, parameters and kind of loss"):
-        grown(module, *rows, init=first, loss="softmax")
+        grown(module, *rows, validation=held_out, init=first, loss="softmax")
+
+
+def test_growing_on_with_the_same_seed_draws_afresh():
+    (module, _), options = made("perceptron"), {"validation": classes(seed=1), "rounds": 1}
+    first = grown(module, *classes(), **options)
+    model, rows = ds.TorchModel(module).prepare(*classes(), None, LogScore(), None)
+    fresh, resumed = (model.search(rows, np.random.default_rng(0)) for _ in range(2))
+    fresh.first()
+    resumed.resume(first.components)
+    assert fresh.rng.random() != resumed.rng.random()
+
+
+def test_a_bad_start_does_not_make_the_fit_look_exact():
+    X, _ = classes()
+    torch.manual_seed(0)
+    model = ds.TorchModel(nn.Sequential(nn.Linear(4, 1)), "0.bias", steps=600, learning_rate=10)
+    mix = ds.fit(model, X, 1000 + X[:, 0], max_steps=1, random_state=0)
+    assert 0.1 < mix.loss < 4e-6 * mix.history.loss[0]
+    assert mix.stopped == "the step limit was reached"
 
 
 def test_a_round_that_uses_up_the_time_still_counts(monkeypatch):

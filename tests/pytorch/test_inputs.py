@@ -94,6 +94,7 @@ def mixed(pairs):
         ((X, Y, Custom(lambda x, net: (net(x),), perceptron())), {}, "one tensor, not a tuple"),
         ((X, Y, Custom(lambda x, net: net(x).sum(), perceptron())), {}, "expected reals of shape"),
         ((X, Y, nn.Sequential(perceptron(), nn.Softmax(1))), {}, "logits, not probabilities"),
+        ((X, Y, nn.Sequential(perceptron(), nn.Softmax(1))), {"loss": "softmax"}, "must return"),
         ((X, Y, perceptron(1)), {}, "logistic"),
         ((X, Y), {"device": "cuda:99"}, "CUDA devices"),
         ((X, Y), {"basis": ds.Basis.grid([(0, 1)], 2)}, "TorchModel.basis"),

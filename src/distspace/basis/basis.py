@@ -14,6 +14,7 @@ from distspace.support.arrays import Array, Seed, require_array, require_indices
 from distspace.support.stored import stored
 
 LARGEST_GRID = 1 << 22
+MOST_ORDER, PANEL_ORDER = 128, 16  # one rule costs the cube of its order, so more nodes get panels
 GAUSS_AXES = 3  # with more axes than this, Sobol nodes beat a product of Gauss rules
 
 
@@ -98,11 +99,7 @@ class Basis:
         """
         box = checked_bounds(bounds)
         counts = _checked_counts(count, len(box))
-        if (total := math.prod(counts.tolist())) > LARGEST_GRID:
-            raise ValueError(
-                f"this grid has {total:,} components, too many for memory; use fewer centres, "
-                "Basis.sobol or Basis.product, or give no basis and let fit grow one"
-            )
+        require_small_grid(math.prod(counts.tolist()))
         axes = [
             np.linspace(ends[0], ends[1], n) if n > 1 else ends.mean(keepdims=True)
             for ends, n in zip(box, counts, strict=True)
@@ -226,16 +223,31 @@ class Basis:
         return np.clip(points, *self.bounds.T), weights
 
     def _axis_rule(self, indices: Array, axis: int, order: int) -> tuple[Array, Array]:
-        z, mass = np.empty((2, len(indices), order))
+        panels, order = (order // PANEL_ORDER, PANEL_ORDER) if order > MOST_ORDER else (1, order)
+        z, mass = np.empty((2, len(indices), panels * order))
         for envelope, places in self.by_envelope(indices):
             # Components that the bounds do not cut share one rule.
             ends = np.stack(self.limits(indices[places]))[..., axis]
             ends, owner = np.unique(
                 np.clip(ends, *envelope.knots[[0, -1]]), axis=1, return_inverse=True
             )
-            rules = gauss_rule(*envelope.fine_rule(ends[0], ends[1], order + 8), order)
-            z[places], mass[places] = (part[owner.ravel()] for part in rules)
-        return z, mass
+            low, high = ends
+            if panels > 1:  # of equal mass
+                levels = np.linspace(envelope.cdf(low), envelope.cdf(high), panels + 1, axis=1)
+                edges = np.column_stack([low, envelope.ppf(levels[:, 1:-1]), high])
+                low, high = edges[:, :-1].ravel(), edges[:, 1:].ravel()
+            rules = gauss_rule(*envelope.fine_rule(low, high, order + 8), order)
+            z[places], mass[places] = (r.reshape(-1, z.shape[1])[owner.ravel()] for r in rules)
+        return z, mass / panels
+
+
+def require_small_grid(total: int) -> None:
+    """Refuse a grid before it is built."""
+    if total > LARGEST_GRID:
+        raise ValueError(
+            f"this grid has {total:,} components, too many for memory; use fewer centres, "
+            "Basis.sobol or Basis.product, or give no basis and let fit grow one"
+        )
 
 
 def _checked_counts(count: int | Sequence[int], axes: int) -> Array:

@@ -62,8 +62,7 @@ def factorised(
         columns += (state.prediction - np.tensordot(columns, weights, axes=(1, 0)))[:, None]
         if not rows.loss.needs_targets:  # a linearised likelihood may dip below zero
             np.maximum(columns, 0, out=columns)
-        gradient = Weighed(state.product, rows, columns, weights, np.nan, np.nan).gradient(columns)
-        gap = float((gradient - gradient.min()) @ weights)
+        gap = Weighed.at(state.product, rows, columns, weights).gap
         target = solve_on(rows, columns, tol=tol / 10).weights
         for share in (1, 0.5, 0.25, 0.1):
             trial = list(state.product.factors)

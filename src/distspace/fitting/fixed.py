@@ -1,17 +1,15 @@
 """A given basis, solved exactly: each column is computed once."""
 
 import os
-import warnings
 from typing import Any
 
 import numpy as np
 
 from distspace.fitting.held_out import held_out_gain, held_out_losses
-from distspace.fitting.running import Context
+from distspace.fitting.running import Context, reported
 from distspace.mixture import Mixture
 from distspace.models.base import Model, Rows, Weighed
 from distspace.models.components import Components
-from distspace.solver import ConvergenceWarning
 from distspace.solver.api import MAX_STEPS
 from distspace.support.arrays import Array
 from distspace.weighing import limited, solve_on
@@ -63,11 +61,8 @@ def solved(components: Components, rows: Rows, init: Any, context: Context) -> M
         max_seconds=context.seconds_left,
         callback=lambda loss, gap, weights: context.note(loss, gap, int(np.count_nonzero(weights))),
     )
-    if not solution.converged:
-        message = f"fit stopped with a gap of {solution.gap:.2g}: {solution.status.value}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    stopped = reported(solution)
     result = Weighed(components, rows, columns, solution.weights, solution.loss, solution.gap)
     if context.max_components is not None:
         result = limited(result, context.max_components)
-    stopped = solution.status.value.partition(";")[0]
     return Mixture.from_weighed(result, stopped=stopped, history=context.history)

@@ -77,7 +77,8 @@ class Growth:
         columns = first.columns(rows.X)
         self.best = self._settled(weighed(first, rows, columns, init))
         # A loss that falls towards zero never stops gaining: compare it with where it began.
-        self.exact = self.tol**2 * abs(self.best.loss)
+        # A search's own `tol` may be coarse, and its start untrained, so that is not used here.
+        self.exact = context.tolerance(Search.tol) ** 2 * abs(self.best.loss)
 
     def _settled(self, solved: Weighed) -> Round:
         """Apply the component limit, slide, prune and score."""
@@ -134,6 +135,12 @@ def grown(
     if model.growth_rows is not None and len(rows) > model.growth_rows:
         growing = rows.take(np.sort(context.rng.choice(len(rows), model.growth_rows, False)))
     if not isinstance(validation, Rows) and validation > 0 and len(rows) > 1:
+        if start is not None and model.weighs_held_out:
+            raise ValueError(
+                "a random share of the rows would include some that init was trained on, and the "
+                "weights would reward its overfitting; give validation=(X, y), rows that it was "
+                "not trained on"
+            )
         growing, held_out = growing.split(validation, context.rng)
     search = model.search(growing, context.rng)
     if model.weighs_held_out:

@@ -1,16 +1,15 @@
 """Inputs on disk or on a cluster: components come from a sample, weights from every row."""
 
 import math
-import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from distspace.fitting.running import Context
+from distspace.fitting.running import Context, reported
 from distspace.losses import Loss
 from distspace.mixture import Mixture
-from distspace.solver import ConvergenceWarning, solve_quietly
+from distspace.solver import solve_quietly
 from distspace.solver.inputs import is_dask, with_known_shape
 from distspace.solver.tiles import Computed
 from distspace.support.arrays import Array
@@ -56,18 +55,13 @@ def weighed_on_all(
         tol=min(context.tolerance(1e-10), 1e-8),
         max_seconds=context.seconds_left,
     )
-    stopped = mixture.stopped
-    if not solution.converged:
-        stopped = solution.status.value.partition(";")[0]
-        message = f"fit stopped with a gap of {solution.gap:.2g}: {solution.status.value}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return replace(
         mixture,
         weights=solution.weights,
         loss=solution.loss,
         gap=solution.gap,
         estimated_gap=None,  # the search saw only the sample
-        stopped=stopped,
+        stopped=mixture.stopped if solution.converged else reported(solution),
     )
 
 

@@ -10,7 +10,8 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from distspace.mixture import History
-from distspace.solver import ConvergenceWarning, Status
+from distspace.models.base import require_count
+from distspace.solver import ConvergenceWarning, Solution, Status
 from distspace.solver.driver import Iterate, iterate
 from distspace.support.progress import Report
 
@@ -31,6 +32,14 @@ REASONS = {
 }
 
 
+def reported(solution: Solution) -> str:
+    """Why a solve ended, with a warning to the caller of `fit` if it stopped short."""
+    if not solution.converged:
+        message = f"fit stopped with a gap of {solution.gap:.2g}: {solution.status.value}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    return solution.status.value.partition(";")[0]
+
+
 @dataclass
 class Context:
     """One call of `fit`. A limit of None is the method's own default."""
@@ -48,9 +57,8 @@ class Context:
         for name, value in (("tol", self.tol), ("max_seconds", self.max_seconds)):
             if value is not None and not value >= 0:
                 raise ValueError(f"{name} must be non-negative, not {value}")
-        limit = self.max_components
-        if limit is not None and (not isinstance(limit, int | np.integer) or limit < 1):
-            raise ValueError(f"max_components must be a positive integer, not {limit!r}")
+        if self.max_components is not None:
+            require_count("max_components", self.max_components)
 
     @property
     def seconds(self) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from distspace.fitting.fixed import columns_in_memory
 from distspace.fitting.running import REASONS, Context
 from distspace.mixture import Mixture
-from distspace.models.base import Rows, Weighed
+from distspace.models.base import Rows, Weighed, require_count
 from distspace.models.components import Components
 from distspace.solver import project_simplex
 from distspace.solver.inputs import checked_weights
@@ -31,9 +31,9 @@ class ProjectedGradient:
     draws: int = 1
 
     def __post_init__(self) -> None:
-        for name, value in (("batch_size", self.batch_size), ("draws", self.draws)):
-            if value is not None and (not isinstance(value, int | np.integer) or value < 1):
-                raise ValueError(f"{name} must be a positive integer, not {value!r}")
+        require_count("draws", self.draws)
+        if self.batch_size is not None:
+            require_count("batch_size", self.batch_size)
 
     def gradient(
         self, components: Components, weights: Array, rows: Rows, rng: np.random.Generator
@@ -118,11 +118,5 @@ def descended(
 
     last, status = context.run(_Descent(start, *estimate(start), start), step, STEPS)
     weights = last.average / last.average.sum()
-    columns = columns_in_memory(components, rows)
-    unscored = Weighed(components, rows, columns, weights, np.nan, np.nan)
-    gradient = unscored.gradient(columns)
-    loss, gap = rows.objective(unscored.prediction), float((gradient - gradient.min()) @ weights)
-    mixture = Mixture(
-        components, weights, loss, gap, stopped=REASONS[status], history=context.history
-    )
-    return mixture.measured_on(rows)
+    final = Weighed.at(components, rows, columns_in_memory(components, rows), weights)
+    return Mixture.from_weighed(final, stopped=REASONS[status], history=context.history)

@@ -13,6 +13,13 @@ from distspace.models.components import Components, Union
 from distspace.support.arrays import Array, per_row
 
 
+def require_count(name: str, value: int, most: float = np.inf) -> None:
+    """Refuse anything but an integer from 1 to `most`."""
+    if not isinstance(value, int | np.integer) or not 1 <= value <= most:
+        limit = "" if most == np.inf else f" up to {most}"
+        raise ValueError(f"{name} must be a positive integer{limit}, not {value!r}")
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """Checked data, and the loss on them.
@@ -71,6 +78,14 @@ class Weighed:
     loss: float
     gap: float
 
+    @classmethod
+    def at(cls, components: Components, rows: Rows, columns: Array, weights: Array) -> Self:
+        """With the loss and the gap measured at `weights`, which no solve gave."""
+        given = cls(components, rows, columns, weights, np.nan, np.nan)
+        gradient = given.gradient(columns)
+        gap = float((gradient - gradient.min()) @ weights)
+        return replace(given, loss=rows.objective(given.prediction), gap=gap)
+
     @cached_property
     def prediction(self) -> Array:
         return np.asarray(np.moveaxis(self.columns, 1, -1) @ self.weights)
@@ -85,6 +100,10 @@ class Weighed:
         if columns.ndim == 2:
             return np.asarray(self.slope @ columns)
         return np.asarray(np.einsum("nc,nkc->k", self.slope, columns))
+
+    def gap_to(self, lowest: float) -> float:
+        """The gap once a column of gradient `lowest` is offered too."""
+        return max(self.gap, float(np.vdot(self.slope, self.prediction) - lowest))
 
     def pruned(self) -> Self:
         """The same, without the components of zero weight."""

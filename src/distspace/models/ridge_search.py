@@ -94,8 +94,7 @@ class RidgeSearch(Search):
         columns = current.components.evaluate(
             ridge_basis(*extreme, 0.0, "point").centres, current.rows.X
         )
-        lowest = current.gradient(columns).min()
-        return max(current.gap, float(np.vdot(current.slope, current.prediction) - lowest))
+        return current.gap_to(current.gradient(columns).min())
 
     def _weakened(self, basis: Basis, factor: float) -> Basis:
         centres = basis.centres.copy()

@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from distspace.basis import Basis
+from distspace.basis.basis import require_small_grid
 from distspace.basis.envelopes import Envelope, Gaussian, as_envelope
-from distspace.losses import Poisson
+from distspace.losses import LOSSES, Poisson
 from distspace.models.base import Rows
 from distspace.models.integrated import BasisComponents
 from distspace.models.ridge_table import PIECES_PER_SCALE, TERMS, RidgeTable
@@ -57,7 +58,7 @@ class Units:
         level, size = np.zeros(outputs), 1.0
         if isinstance(rows.loss, Poisson):
             level = np.log(np.maximum(rows.shares @ rows.y, 1e-6))
-        elif rows.loss.of_residual or rows.loss.name == "custom":
+        elif rows.loss.of_residual or rows.loss.name not in LOSSES:
             level = rows.shares @ rows.y
             size = float(np.sqrt(np.mean(rows.shares @ (rows.y - level) ** 2))) or 1.0
         radius = np.where(high > low, high - low, np.maximum(np.abs(high), 1))
@@ -122,6 +123,7 @@ def signed_grid(offsets: int, shape: Any, inputs: int, directions: int) -> Basis
     if min(offsets - 1, inputs, directions) < 1:
         raise ValueError("a neuron's grid needs two or more offsets, and inputs and directions")
     axes = unit_directions(inputs, directions, np.random.default_rng(0))
+    require_small_grid(2 * offsets * len(axes))
     # A margin lets the outermost components bend the function at the edge of the data.
     reach = np.sqrt(inputs) + min(1, 8 * np.sqrt(inputs) / offsets)
     places, spacing = np.linspace(-reach, reach, offsets, retstep=True)

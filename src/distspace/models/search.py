@@ -59,8 +59,7 @@ class BoundedSearch(Search):
         return slid(current, reweigh, self.rng)
 
     def estimated_gap(self, current: Weighed) -> float:
-        lowest = self._lowest(current)[1].min()
-        return max(current.gap, float(np.vdot(current.slope, current.prediction) - lowest))
+        return current.gap_to(self._lowest(current)[1].min())
 
     def _components(self, centres: Array, scales: Array) -> Components:
         return self.model.paired(Basis.at(self.bounds, centres, scales, self.model.shape))

@@ -4,15 +4,14 @@ import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from numbers import Integral
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 import torch
 from torch import nn
 
-from distspace.losses import Loss, checked_labels
-from distspace.models.base import Model, Rows, Search
+from distspace.losses import Loss, Softmax, checked_labels
+from distspace.models.base import Model, Rows, Search, require_count
 from distspace.models.components import Components
 from distspace.models.pytorch.components import MOST_DRAWS, Networks, fresh_seeds
 from distspace.models.pytorch.inputs import as_inputs, to_numpy
@@ -60,8 +59,8 @@ class TorchModel(Model):
         self.network = network = Network(module, device, bf16)
         if not 0 < learning_rate < np.inf:
             raise ValueError(f"learning_rate must be positive and finite, not {learning_rate!r}")
-        _require_count("batch_size", batch_size)
-        _require_count("steps", steps)
+        require_count("batch_size", batch_size)
+        require_count("steps", steps)
         if parameters is None:
             chosen = {name for name, tensor in module.named_parameters() if tensor.requires_grad}
         else:
@@ -100,7 +99,7 @@ class TorchModel(Model):
             draws: The networks behind each component that is not a point.
             random_state: Seeds them.
         """
-        _require_count("draws", draws, MOST_DRAWS)
+        require_count("draws", draws, MOST_DRAWS)
         network, names = self.network, self.recipe.names
         if isinstance(checkpoints, nn.Module | Mapping) and not isinstance(
             checkpoints, nn.ModuleList
@@ -139,6 +138,8 @@ class TorchModel(Model):
             raise ValueError(f"X has {len(inputs)} rows, but y has shape {y.shape}")
         profile = self.network.profile(inputs.example, device)
         outputs = profile.outputs
+        if isinstance(loss, Softmax):
+            _require_logits(profile)
         if loss.needs_targets:
             y = _checked_targets(y, outputs, loss)
         elif y is not None:
@@ -210,7 +211,7 @@ class TorchModel(Model):
 
 def _require_logits(profile: Profile) -> None:
     if profile.outputs in ((), (1,)):
-        raise ValueError("the log score needs one logit a class; for one, use loss='logistic'")
+        raise ValueError("this loss needs one logit a class; for one, use loss='logistic'")
     if profile.probabilities:
         raise ValueError("the module must return logits, not probabilities; remove its softmax")
 
@@ -218,7 +219,7 @@ def _require_logits(profile: Profile) -> None:
 def _checked_targets(y: Array | None, outputs: tuple[int, ...], loss: Loss) -> Array:
     if y is None:
         raise ValueError(f"the {loss.name} loss needs y, or a DataLoader that yields (x, y)")
-    if outputs in ((), (1,)) and y.shape[1:] in ((), (1,)) and loss.name != "softmax":
+    if outputs in ((), (1,)) and y.shape[1:] in ((), (1,)):
         y = y.reshape(-1, *outputs)
     elif y.ndim == 1 and y.dtype.kind in "biu" and loss.of_residual:
         raise ValueError(
@@ -226,9 +227,3 @@ def _checked_targets(y: Array | None, outputs: tuple[int, ...], loss: Loss) -> A
             "numbers, use loss='log_score'"
         )
     return loss.checked_targets(y, outputs)
-
-
-def _require_count(name: str, value: int, most: float = np.inf) -> None:
-    if not isinstance(value, Integral) or not 1 <= value <= most:
-        limit = "" if most == np.inf else f" up to {most}"
-        raise ValueError(f"{name} must be a positive integer{limit}, not {value!r}")

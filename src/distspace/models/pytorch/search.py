@@ -69,6 +69,8 @@ class GradientSearch(Search):
         ):
             raise ValueError("init must be a fit of the same module, parameters and kind of loss")
         self.trained = len(np.unique(earlier.centres))
+        # The earlier fit's `random_state` would otherwise replay its batches, noise and seeds.
+        self.rng = np.random.default_rng([*first.seeds, *earlier.seeds])
         return replace(earlier, model=first.model, device=first.device).joined(first)
 
     def join(self, old: Components, new: Components) -> Networks:
