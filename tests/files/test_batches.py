@@ -68,10 +68,33 @@ def test_the_stored_date_order_binds_until_an_option_lifts_it(source, follow):
     assert follow("day\n01/02/2024\n", table, dates="mdy").item() == datetime(2024, 1, 2)
 
 
+def test_dotted_dates_from_another_program_are_not_taken_for_month_first(source, follow):
+    table = read_table(source("day,y\n1/31/2024,1\n"), "y")
+    with pytest.raises(ValueError, match="'day' is ambiguous"):
+        follow("day;id\n01.02.2024;1\n", table)
+    assert follow("day;id\n01.02.2024;1\n13.02.2024;2\n", table)[0, 0] == datetime(2024, 2, 1)
+    assert follow("day;id\n01.02.2024;1\n", table, dates="mdy").item() == datetime(2024, 1, 2)
+    assert follow("day;id\n01/02/2024;1\n", table).item() == datetime(2024, 1, 2)
+
+
 def test_stored_decimal_marks_hold_until_the_table_disproves_them(source, follow):
     table = read_table(source("a;b;y\n1,5;2;0\n"), "y")
     assert follow("a;b\n1.234;1.234\n", table).row(0) == (1234, 1234)
     assert follow("a;b\n1.5;1.234\n", table).row(0) == (1.5, 1.234)
+
+
+def test_a_bare_number_stands_for_a_percentage_only_as_a_fraction(source, follow):
+    table = read_table(source("a;b;y\n12%;1;0\n"), "y")
+    for cell in ("12%", "0.12", "0,12"):
+        assert follow(f"a;b\n{cell};1\n", table).row(0) == (0.12, 1)
+    with pytest.raises(ValueError, match="'a' holds numbers in %, but row 2 is '12'"):
+        follow("a;b\n12;1\n", table)
+    assert follow(forms.workbook(pl.DataFrame({"a": [1.5], "b": [1]})), table).row(0) == (1.5, 1)
+
+
+def test_a_code_for_missing_is_known_in_any_spelling(source, follow):
+    table = read_table(source("a,b,y\n-999,1,0\n5,1,0\n", missing=("-999",)), "y")
+    assert follow("a,b\n-999.000,1\n", table).row(0) == (None, 1)
 
 
 def test_rows_of_missing_values_are_rows(source, follow):
@@ -97,6 +120,8 @@ class TestLateSurprises:
             ("7,5", ["1.234"], ";", 7.5, 1234),
             ("7", ["1.234", "0,5"], ";", 7, 0.5),
             ("7", ["x7", "y7"] * 200, ",", "7", "y7"),
+            ("20095", ["00501"], ",", "20095", "00501"),
+            ("20095", ["501"], ",", 20095, 501),
             ("", ["Oslo"], ",", None, "Oslo"),
             ("2024-01-31", ["01/13/2024"], ",", datetime(2024, 1, 31), datetime(2024, 1, 13)),
         ],
@@ -104,6 +129,16 @@ class TestLateSurprises:
     def test_values(self, early, late, separator, first, last, source):
         values = read_table(source(self.table(early, late, separator)), "1").features["x"]
         assert (len(values), values[0], values[-1]) == (400 + len(late), first, last)
+
+    def test_codes_that_began_like_decimals_are_not_respelled(self, source):
+        data = source(self.table("250.10", ["V45", "E80"] * 200))
+        with pytest.raises(ValueError, match=r"'x' starts with decimals.*--category"):
+            read_table(data, "1")
+        assert read_table(data, "1", kinds={"x": "category"}).features[0, 0] == "250.10"
+
+    def test_stray_quotes_do_not_join_rows(self, source):
+        with pytest.raises(ValueError, match="row 402 opens a quote"):
+            read_table(source(self.table("a", ['"b', "c", 'd"'], "\t")), "1")
 
     def test_errors_name_the_row(self, source):
         with pytest.raises(ValueError, match="row 402 is 'seven'"):

@@ -1,12 +1,14 @@
 """Each table is read rightly, or refused with a message that names the cause."""
 
 import gzip
+import string
 from datetime import datetime, time
 
 import polars as pl
 import pytest
 from files import forms
 
+from distspace.files.batches import read_batches
 from distspace.files.reader import read_table
 from distspace.files.schema import Column
 
@@ -53,6 +55,10 @@ def test_numbers(cells, values, unit, column):
         ("1st August 2024", datetime(2024, 8, 1)),
         ("31JAN2024", datetime(2024, 1, 31)),
         ("05/05/2024", datetime(2024, 5, 5)),
+        ("5/17/65", datetime(1965, 5, 17)),
+        ("17-May-50", datetime(1950, 5, 17)),
+        ("5/17/49", datetime(2049, 5, 17)),
+        ("5/17/2065", datetime(2065, 5, 17)),
     ],
 )
 def test_dates(cell, moment, column):
@@ -73,6 +79,9 @@ def test_dates(cell, moment, column):
         [f"10.0.{number}.1" for number in range(40)],
         ["0-9", "10-19", "20-29"],
         ["May", "June"],
+        ["1M", "3M", "6M"],
+        ["AA", "Aa", "aa"],
+        list(string.ascii_letters),
     ],
 )
 def test_categories(cells, column):
@@ -95,6 +104,9 @@ def test_categories(cells, column):
         (["2024-01-30", "2024-01-31", "2024-02-30"], "holds dates, but row 4"),
         ([f"{size} {'kg' if size % 2 else 'g'}" for size in range(40)], "several units|in k?g"),
         (["5%", "6%", "7"], "numbers in %, but row 4"),
+        ([*(f"{size}k" for size in DECIMALS), "532"], "numbers in k, but row 32 is '532'"),
+        ([*DECIMALS, *(f"{size}K" for size in range(10))], "numbers, but row 32 is '0K'"),
+        ([*DECIMALS, *(f"{size}%" for size in range(10))], "numbers, but row 32 is '0%'"),
     ],
 )
 def test_doubtful_columns_are_refused(cells, message, column):
@@ -110,6 +122,8 @@ def test_options_and_custom_settle_doubt(column):
     assert column(["01/02/2024"], dates="mdy")[1] == [datetime(2024, 1, 2)]
     assert column(["1", "2", "3", "tbd"], missing=("TBD",))[1] == [1, 2, 3, None]
     assert column(["1", "-999"], missing=("-999",))[1] == [1, None]
+    assert column(["1.5", "-999.0", "-"], missing=("-999",))[1] == [1.5, None, None]
+    assert column(["1,5", "-99,9"], missing=("-99,9",))[1] == [1.5, None]
 
 
 def test_one_column_proves_the_convention_for_another(source):
@@ -123,11 +137,27 @@ def test_kinds_can_be_given(source):
 
 
 def test_letter_case(source):
-    data = source("gene,y\nAA,1\nAa,2\nAA,3\n")
+    data = source("state,y\nNY,1\nNy,2\nNY,3\nCA,4\n")
     merged = read_table(data, "y")
-    assert merged.features["gene"].to_list() == ["AA"] * 3
-    assert "read 'Aa' as 'AA'" in merged.notes[0]
-    assert read_table(data, "y", match_case=True).features["gene"].n_unique() == 2
+    assert merged.features["state"].to_list() == ["NY", "NY", "NY", "CA"]
+    assert "read 'Ny' as 'NY'" in merged.notes[0]
+    assert read_table(data, "y", match_case=True).features["state"].n_unique() == 3
+
+
+def test_a_dash_among_the_numbers_of_a_target_is_no_target(source):
+    data = source("x,y\n1,2.5\n2,-\n3,\n4,3.5\n")
+    table, notes = read_table(data, "y"), []
+    assert table.features.with_columns(table.target).rows() == [(1, 2.5), (4, 3.5)]
+    assert (table.rows.to_list(), table.notes) == ([2, 5], ["left out 2 rows with no target"])
+    [batch] = read_batches(data, table.schema, {}, notes, with_target=True)
+    assert batch.features.with_columns(batch.target).rows() == [(1, 2.5), (4, 3.5)]
+    assert notes == table.notes
+
+
+def test_an_unnamed_column_can_be_ignored_by_the_name_that_it_is_given(source):
+    data = source("x,,y\n1,a,2\n")
+    assert read_table(data, "y").features.columns == ["x", "column 2"]
+    assert read_table(data, "y", ["column 2"]).features.columns == ["x"]
 
 
 def test_what_is_left_out_is_counted(source):
@@ -174,6 +204,7 @@ def test_awkward_layouts(data, rows, source):
         ("a,y,b\n1,2,3\n4,5\n6,7,8\n", "row 3 has 2 fields"),
         ('a,y,b\n"1,1",2,3\n4,5\n', "row 3 has 2 fields"),
         ('a,y\n1,2\n"3,4\n5,6\n', "row 3 opens a quote"),
+        ('a\ty\n"b\t1\nc"\t2\n', "row 2 opens a quote"),
         (gzip.compress(forms.text().encode())[:-40], "gzip file that is cut short"),
         (forms.FORMS["Parquet"][:-40], "Parquet file is cut short"),
         (forms.FORMS["xlsx"][:-400], "not a workbook"),

@@ -2,6 +2,7 @@ import csv
 import gzip
 import os
 import stat
+from datetime import timedelta
 from pathlib import Path
 
 import polars as pl
@@ -19,6 +20,8 @@ def test_text_stays_text_and_numbers_stay_numbers(tmp_path):
         "\t+cmd": "'\t+cmd",
         "\x1b[2Jred\r": r"\x1b[2Jred\r",
         "a\u202eb": r"a\u202eb",
+        "-1%+A1": "'-1%+A1",
+        **{same: same for same in ("-5%", "-$1,200.50", "-1 234,5 €")},
         **{same: same for same in ("-12.5", "-1e-3", "-", "A+", "<=50K", 'a,"b"\nc')},
     }
     frame = pl.DataFrame({"=name": list(written), "number": -1.5})
@@ -49,6 +52,12 @@ def test_formats_appear_whole_or_not_at_all(name, read, tmp_path):
         write_table(failing(), tmp_path / name)
     assert read(tmp_path / name).equals(frame)
     assert os.listdir(tmp_path) == [name]
+
+
+@pytest.mark.parametrize("value", [[1, 2], b"bytes", timedelta(1)])
+def test_values_that_have_no_text_are_refused(value, tmp_path):
+    with pytest.raises(ValueError, match=r"column 'id' holds .*\.parquet"):
+        write_table([pl.DataFrame({"id": [value]})], tmp_path / "out.csv")
 
 
 def test_links_permissions_and_devices_survive(tmp_path):

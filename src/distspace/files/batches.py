@@ -38,10 +38,14 @@ def read_batches(
     names = [column.name for column in columns]
     missing = (*schema.missing, *source.missing)
     with open_cells(source, names) as cells:
-        header = [name or f"column {place + 1}" for place, name in enumerate(cells.names)]
+        header = cells.header
         places, kept = locate(names, header), locate(keep, header)
         conventions = Conventions(source, cells, schema)
-        as_text = [place for place, c in zip(places, columns, strict=True) if c.kind == "category"]
+        as_text = [
+            place
+            for place, column in zip(places, columns, strict=True)
+            if column.kind == "category" or (column.unit == "%" and cells.separator)
+        ]
         usable = UsableRows(missing, places[-1] if target else None, keep_totals=not target)
         for frame in map(usable.among, cells.batches({*as_text, *kept})):
             if frame.is_empty():
@@ -53,8 +57,11 @@ def read_batches(
                     for place, column in zip(places, columns, strict=True)
                 }
             )
+            if target:
+                labelled = usable.labelled(table[target.name])
+                table, frame = table.filter(labelled), frame.filter(labelled)
             answers = table.drop_in_place(target.name) if target else None
-            yield Batch(table, answers, [contents[place].alias(header[place]) for place in kept])
+            yield Batch(table, answers, [frame[str(place)].alias(header[place]) for place in kept])
     notes += cells.skipped() + usable.notes()
 
 

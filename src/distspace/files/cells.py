@@ -28,14 +28,21 @@ class Cells(ABC):
         names: The header. A column without a name has "".
         separator: The field separator, or "" where the format has none.
         decimal: The decimal mark of the columns that arrive as floats, where they were text.
+        respelled: The places of text columns whose first rows were floats, so 1.10 became 1.1.
     """
 
     def __init__(self, separator: str = "") -> None:
         self.names: list[str] = []
         self.separator = separator
         self.decimal: str | None = None
+        self.respelled: set[int] = set()
         self._notes: list[str] = []
         self._empty_rows = 0
+
+    @property
+    def header(self) -> list[str]:
+        """`names`, with "column 3" for a third column that has none."""
+        return [name or f"column {place + 1}" for place, name in enumerate(self.names)]
 
     @abstractmethod
     def batches(self, as_text: Collection[int]) -> Iterator[pl.DataFrame]:

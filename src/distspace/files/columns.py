@@ -15,6 +15,7 @@ from distspace.files.sources import Source
 from distspace.files.values import Values
 
 _TOTAL = re.compile(r"(grand total|totals?|sum|summe|gesamt):?")
+_DECIMAL_COMMA = r",(\d\d?|\d{4,})$"
 
 
 class Conventions:
@@ -26,11 +27,13 @@ class Conventions:
 
     def __init__(self, source: Source, cells: Cells, trained: Schema | None = None) -> None:
         self._cells = cells
+        self._missing = (*source.missing, *(trained.missing if trained else ()))
         self._given = {"number": source.decimal, "date": source.dates}
         stored = [*trained.features, *filter(None, [trained.target])] if trained else []
         alike = trained is not None and trained.separator == cells.separator
         self._marks = {c.name: c.convention for c in stored if c.kind == "number" and alike}
         self._used = {c.name: c.convention for c in stored if c.kind == "date"}
+        self._month_first = {c.name for c in stored if c.convention == "mdy" and not alike}
         self._proved: set[str | None] = set()
 
     def _bound(self, name: str, kind: Kind) -> str | None:
@@ -50,10 +53,14 @@ class Conventions:
         settled = []
         for name, column in columns.items():
             if isinstance(column, Quantities):
-                used, column = column.settle(
-                    self._bound(name, column.kind), self._proved, self._cells.separator, advice
-                )
+                bound, proofs = self._bound(name, column.kind), self._proved
+                separator = self._cells.separator
+                doubted = name in self._month_first and not self._given["date"]
+                if doubted and column.customary(separator) == "dmy":
+                    bound, proofs = None, {"dmy", "mdy"}  # custom and training disagree
+                used, column = column.settle(bound, proofs, separator, advice)
                 self._used[name] = used or self._used.get(name)
+                column = without_missing(column, self._missing)
             if column.dtype.is_numeric() or column.dtype == pl.Boolean:
                 column = column.cast(pl.Float64)
             elif column.dtype == pl.Date:
@@ -90,7 +97,8 @@ def without_missing(cells: pl.Series, missing: Collection[str]) -> pl.Series:
     if missing and cells.dtype == pl.Date:
         cells = cells.set(cells.cast(pl.String).is_in(list(missing)).fill_null(False), None)
     if missing and cells.dtype.is_numeric():
-        codes = pl.Series(missing, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
+        words = pl.Series(missing, dtype=pl.String).str.replace(_DECIMAL_COMMA, ".$1")
+        codes = words.cast(pl.Float64, strict=False).drop_nulls()
         cells = cells.set(cells.cast(pl.Float64).is_in(codes.implode()).fill_null(False), None)
     return cells.fill_nan(None) if cells.dtype.is_float() and math.isnan(cells.sum()) else cells
 
@@ -110,6 +118,7 @@ class UsableRows:
         if len(frame) and not self._keep_totals and _ends_with_totals(frame):
             self._notes.append(f"left out row {frame[ROW][-1]}, which holds totals")
             frame = frame.head(-1)
+        self._kept += len(frame)
         if self._target is not None:
             cells = frame[str(self._target)]
             if kind_of(cells.dtype) in ("number", "date"):
@@ -117,17 +126,25 @@ class UsableRows:
             else:
                 values = text_values("target", cells, frame[ROW], self._missing)
                 cells = values.spread(values.text)
-            self._unlabelled += cells.null_count()
-            frame = frame.filter(cells.is_not_null()) if cells.has_nulls() else frame
-        self._kept += len(frame)
+            frame = frame.filter(self.labelled(cells)) if cells.has_nulls() else frame
         return frame
 
-    def notes(self) -> list[str]:
-        """What was left out, once the table has ended; an error if that was everything."""
+    def labelled(self, target: pl.Series) -> pl.Series:
+        """Marks the rows that have a target. A "-" is missing only once it is read as a number."""
+        self._kept -= target.null_count()
+        self._unlabelled += target.null_count()
+        return target.is_not_null()
+
+    def require_some(self) -> None:
+        """Refuse a table that has no row left."""
         if not self._kept and self._unlabelled:
             raise ValueError("the target has no value in any row")
         if not self._kept:
             raise ValueError("the table has a header, but no rows")
+
+    def notes(self) -> list[str]:
+        """What was left out, once the table has ended; an error if that was everything."""
+        self.require_some()
         unlabelled = f"left out {counted(self._unlabelled, 'row')} with no target"
         return self._notes + ([unlabelled] if self._unlabelled else [])
 

@@ -10,6 +10,7 @@ _PARTS = (
     rf"(?:(?:t|,? )(?<clock>{_CLOCK}) ?(?:z|utc|gmt)?(?:(?<hours>[+-]\d\d):?(?<minutes>\d\d)?)?)?$"
 )
 _SHORT_YEAR = r"^(\d\d?/\d\d?/|\d\d-\d\d-|\d\d\.\d\d\.)\d\d$"
+_LAST_SHORT_YEAR = 2049  # Polars would put a birth in '65 into 2065
 # Each spelling of a day: its pattern, and its format once every separator is a space.
 _SURE = (
     (r"^\d{4}[-/.]\d\d?[-/.]\d\d?$", "%Y %m %d"),
@@ -72,12 +73,13 @@ def read_dates(text: pl.Series) -> dict[str, pl.Series]:
         ]
 
     parts = parts.with_columns(sure=pl.coalesce(days(_SURE)))
-    return parts.select(
-        (pl.coalesce("sure", *days(spellings)).cast(pl.Datetime("us")) + pl.col("time")).alias(
-            order
-        )
-        for order, spellings in _BY_ORDER.items()
-    ).to_dict()
+    parts = parts.with_columns(
+        pl.coalesce("sure", *days(spellings)).alias(order) for order, spellings in _BY_ORDER.items()
+    )
+    dates = pl.col(list(_BY_ORDER))
+    past = (dates.dt.year() > _LAST_SHORT_YEAR) & ~day.str.contains(r"\d{4}")
+    dates = pl.when(past).then(dates.dt.offset_by("-100y")).otherwise(dates)
+    return parts.select(dates.cast(pl.Datetime("us")) + pl.col("time")).to_dict()
 
 
 def read_clock(text: pl.Series) -> pl.Series:

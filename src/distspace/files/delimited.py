@@ -47,6 +47,17 @@ def _in_advance(
             yield block, frame.result()
 
 
+def _floors(frame: pl.DataFrame) -> dict[str, int]:
+    """The least number of their length, for the columns of whole numbers that have one length.
+
+    These may be codes, and Polars drops leading zeros: a later number below its floor had some, or
+    shows that the column has no one length.
+    """
+    whole = (column for column in frame if column.dtype == pl.Int64 and column.count())
+    floors = ((column, 10 ** (len(str(column.max())) - 1)) for column in whole)
+    return {c.name: floor for c, floor in floors if floor > 1 and (c >= floor).all()}
+
+
 class Delimited(Cells):
     """The cells of `blocks`, each of which holds whole UTF-8 records."""
 
@@ -94,6 +105,7 @@ class Delimited(Cells):
         text = column.cast(pl.String)
         if column.dtype != pl.Float64:
             return text
+        self.respelled.add(int(column.name))
         return text.str.strip_suffix(".0").str.replace(".", str(self.decimal), literal=True)
 
     def _frames(
@@ -102,8 +114,9 @@ class Delimited(Cells):
         """Each block, with the plain numbers of the first as numbers while they stay plain."""
         before, mark = self._rows_above, str(self.decimal)
         cells = self._parse_text(self._head, before)
+        self._refuse_joined_rows(self._head, cells, before)
         frame = cast_plain(cells, plain_types(cells, as_text, mark), mark)
-        schema = frame.schema
+        schema, floors = frame.schema, _floors(frame)
 
         def parse_typed(block: bytes) -> pl.DataFrame | None:
             # With a decimal comma, Polars would still take the point of "1.234" for a decimal mark.
@@ -113,14 +126,31 @@ class Delimited(Cells):
         for block, typed in _in_advance(parse_typed, self._blocks):
             yield self._numbered(frame, cells, before, last=False)
             before += len(frame)
-            if typed is None or typed.dtypes != frame.dtypes:
+            if (
+                typed is None
+                or typed.dtypes != frame.dtypes
+                or any((typed[name] < floor).any() for name, floor in floors.items())
+            ):
                 types = {name: type(dtype) for name, dtype in schema.items() if dtype != pl.String}
                 cells = self._parse_text(block, before)
                 frame = cast_plain(cells, types, mark)
-                schema = frame.schema
+                schema, floors = frame.schema, _floors(frame)
             else:
                 frame = cells = typed
+            self._refuse_joined_rows(block, cells, before)
         yield self._numbered(frame, cells, before)
+
+    def _refuse_joined_rows(self, block: bytes, cells: pl.DataFrame, before: int) -> None:
+        """Many programs write TSV unquoted. There, two stray quotes make one field of many rows."""
+        if self.separator != "\t" or b'"' not in block:
+            return
+        if count_bytes(block, "\n") + (not block.endswith(b"\n")) == len(cells):
+            return  # no field spans lines
+        for column in cells.select(pl.col(pl.String)):
+            lines, tabs = (column.str.count_matches(mark, literal=True) for mark in "\n\t")
+            if (joined := (tabs > 0) & (tabs == lines * (cells.width - 1))).any():
+                row = before + joined.arg_true()[0] + 1
+                raise ValueError(f"row {row} opens a quote that does not end with its field")
 
     def _parse_text(self, block: bytes, before: int) -> pl.DataFrame:
         frame = self._parse_regular(block, self._text, None)
@@ -165,7 +195,8 @@ class Delimited(Cells):
                 if short or any(map(str.strip, record[width:])):
                     raise ValueError(
                         f"row {before + len(rows) + 1} has {len(record)} fields, but the header "
-                        f"has {width} (separated by {self.separator!r}); mend or remove the row"
+                        f"has {width} (separated by {self.separator!r}); mend the row, or name "
+                        "the --separator"
                     )
                 rows.append([cell or None for cell in (record + [""] * width)[:width]])
         except csv.Error:

@@ -1,5 +1,6 @@
 """What a column of text means: numbers, dates or categories, and in which convention."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from distspace.files.values import Values
 
 FEW_LEVELS = 10
 _GLANCE = 200  # distinct values that must hold a number or a date before the rest are tried
+_SCALE = r"^\p{Sc}?(?i:[%km]|bn)$"  # units that multiply the number
 _CONVENTION_NAMES = {".": "a decimal point", ",": "a decimal comma", **ORDER_NAMES}
 
 
@@ -74,7 +76,7 @@ class Quantities:
             return None, self.values.spread(first)
         shared = [convention for convention in self.complete if convention in proofs]
         chosen = bound or self.proved or (shared[0] if len(shared) == 1 else None)
-        chosen = chosen or (None if shared else self._customary(separator))
+        chosen = chosen or (None if shared else self.customary(separator))
         if chosen is None:
             assert differing is not None
             choices = " or ".join(f"{option} {_OPTION_VALUES.get(c, c)}" for c in self.complete)
@@ -84,7 +86,8 @@ class Quantities:
             )
         return chosen, self.values.spread(self.readings[chosen])
 
-    def _customary(self, separator: str) -> str | None:
+    def customary(self, separator: str) -> str | None:
+        """The convention that is usual for this spelling, in a table with this separator."""
         text = self.values.quantities
         if self.kind == "date":
             return "dmy" if text.str.contains(r"^\d+\. ?\d+\.").all() else None
@@ -111,10 +114,13 @@ def as_numbers(values: Values, unit: str | None = None) -> Quantities:
     money = pl.Series([commonest]).str.contains(r"\p{Sc}").item()
     if unit is None:
         unit = commonest if money or (units == commonest).sum() * 2 >= text.count() else ""
-    # A currency sign is often only a cell's format. Beside percentages, a bare 12 may be 12%.
+    # A currency sign is often only a cell's format. But a bare 12 beside 5% or 5k has two
+    # readings, and in place of percentages only a fraction has one.
     fits = units == (commonest if money and not unit else unit)
-    mixed = unit == "%" and fits.any()
-    fits |= (units == "") & ((readings["."] == 0).fill_null(False) | (not mixed))
+    mixed = fits.any() and pl.Series([unit]).str.contains(_SCALE).item()
+    largest = 0 if mixed else 1 if unit == "%" else math.inf
+    fits |= (units == "") & (readings["."].fill_null(readings[","]).abs() <= largest)
+    fits = fits.fill_null(False)
     nothing = readings["."].clear(len(text))
     readings = {mark: reading.zip_with(fits, nothing) for mark, reading in readings.items()}
     return Quantities(values, "number", readings, unit)
@@ -138,7 +144,10 @@ def infer(values: Values) -> Quantities | None:
         return None
     if _mostly_read(numbers):
         return numbers
-    units = read_numbers(glance)[1]
+    readings, units = read_numbers(glance)
+    numeric = not readings["."].fill_null(readings[","]).has_nulls()
+    if text.count() > FEW_LEVELS and numeric and units.str.contains(_SCALE).any():
+        return numbers  # such as 532 beside 1.2k
     kinds = units.filter(units != "").unique().sort().to_list()
     if text.count() > FEW_LEVELS and 1 < len(kinds) <= 3 and (units != "").all():
         raise ValueError(

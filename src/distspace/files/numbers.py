@@ -5,7 +5,7 @@ import polars as pl
 _PARTS = (
     r"^(?<open>\()?(?<sign>[+-])? ?(?<before>[A-Z]{0,2}\p{Sc}|(?:USD|EUR|GBP|CHF) )? ?"
     r"(?<inner>[-(])?(?<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?[.]?(?:[eE][+-]?[0-9]+)?)(?<minus>-)?"
-    r"(?<after> ?[\p{Sc}%]| ?°[CF]?| \p{L}[\p{L}/23]{0,7}|[a-z]{1,3})?(?<close>\))?$"
+    r"(?<after> ?[\p{Sc}%]| ?°[CF]?| \p{L}[\p{L}/23]{0,7}|[a-z]{1,3}|[KM])?(?<close>\))?$"
 )
 MAY_BE_NUMBER = r"^(\p{Lu}{0,3}\PL+)?\d|^(?i:true|false)$"
 _WORDS = {"true": 1.0, "false": 0.0, "inf": float("inf"), "infinity": float("inf")}

@@ -53,9 +53,10 @@ def read_table(
     kinds = kinds or {}
     named = [] if target is None else [target]
     with open_cells(source, [*named, *ignore, *kinds]) as cells:
-        target_place = next(iter(locate(named, cells.names)), None)
-        ignored = set(locate(ignore, cells.names))
-        forced = dict(zip(locate(list(kinds), cells.names), kinds.values(), strict=True))
+        names = cells.header
+        target_place = next(iter(locate(named, names)), None)
+        ignored = set(locate(ignore, names))
+        forced = dict(zip(locate(list(kinds), names), kinds.values(), strict=True))
         if target_place in ignored:
             raise ValueError(f"the target, {target!r}, cannot be ignored")
         width = sum(map(bool, cells.names)) - len(ignored) - len(named)
@@ -64,11 +65,10 @@ def read_table(
         frame = cells.whole([place for place, kind in forced.items() if kind == "category"])
     usable = UsableRows(source.missing, target_place)
     frame = usable.among(frame)
-    notes = usable.notes()
+    usable.require_some()
     if target_place is not None and _holds_booleans(frame[str(target_place)]):
         forced.setdefault(target_place, "category")
     rows, *contents = frame.get_columns()
-    names = [name or f"column {place + 1}" for place, name in enumerate(cells.names)]
     required = {target_place, *forced}
     indices = _saved_indices(cells.names, contents) - required
     places = [place for place in range(len(names)) if place not in ignored and place not in indices]
@@ -83,6 +83,11 @@ def read_table(
     empty = []
     for place in places:
         found = from_text.get(place) or understand(place)
+        if found.column.kind == "category" and place in cells.respelled:
+            raise ValueError(
+                f"column {names[place]!r} starts with decimals and goes on with text; "
+                "mend it, or name the column with --category"
+            )
         if (
             isinstance(found.values, pl.Series)
             and not found.values.count()
@@ -94,19 +99,24 @@ def read_table(
                 f"the table has more than one column named {names[place]!r}; rename one"
             )
     left_out = {"a saved index": [names[place] for place in sorted(indices)], "empty": empty}
-    notes += [f"left out as {why}: {listed(which)}" for why, which in left_out.items() if which]
+    notes = [f"left out as {why}: {listed(which)}" for why, which in left_out.items() if which]
     notes += [found.note for found in read.values() if found.note]
 
     conventions = Conventions(source, cells)
     values = {name: found.values for name, found in read.items()}
     table = conventions.settle(values, advice=", or name the column with --category")
     columns = {name: conventions.recorded(found.column) for name, found in read.items()}
-    answers = None if target_place is None else table.drop_in_place(names[target_place])
+    answers = None
+    if target_place is not None:
+        labelled = usable.labelled(table[names[target_place]])
+        if not labelled.all():
+            table, rows = table.filter(labelled), rows.filter(labelled)
+        answers = table.drop_in_place(names[target_place])
     answer_column = None if answers is None else columns.pop(answers.name)
     if not columns:
         raise ValueError("the table has no column to learn from")
     schema = Schema(tuple(columns.values()), answer_column, cells.separator, source.missing)
-    return Table(table, answers, schema, rows, cells.skipped() + notes)
+    return Table(table, answers, schema, rows, cells.skipped() + usable.notes() + notes)
 
 
 def _holds_booleans(cells: pl.Series) -> bool:

@@ -14,6 +14,7 @@ _MISSING = [
 ]
 # Among categories, each of these may be a level.
 _NO_QUANTITY = ["-", "--", "–", "—", ".", "..", "none", "nil", "missing", "unknown"]
+_FEW_LETTERS = 10
 
 
 class Values:
@@ -60,7 +61,7 @@ class Values:
     def merged(self) -> pl.Series:
         """`text`, with values that differ only in letter case given their commonest spelling."""
         lower = self.text.str.to_lowercase()
-        if lower.n_unique() == self.text.n_unique():
+        if lower.n_unique() == self.text.n_unique() or self._case_is_meant(lower):
             return self.text
         frame = pl.DataFrame({"text": self.text, "count": self.counts, "lower": lower})
         ranked = pl.col("text").sort_by("count", "text", descending=[True, False])
@@ -68,6 +69,12 @@ class Values:
         # Where no spelling prevails, chance would choose them, and with them the levels' order.
         others = self.counts.filter(commonest != self.text).sum()
         return commonest if 5 * others <= 2 * self.counts.sum() else lower
+
+    def _case_is_meant(self, lower: pl.Series) -> bool:
+        """Whether case alone tells the values apart, as in AA, Aa, aa, or they are an alphabet."""
+        letters = self.text.filter(self.text.str.len_chars() == 1)
+        pairs = letters.n_unique() - letters.str.to_lowercase().n_unique()
+        return lower.drop_nulls().n_unique() == 1 or pairs > _FEW_LETTERS
 
     def matched(self, levels: Sequence[str]) -> pl.Series:
         """The level that each spelling stands for, or null. The closest match wins."""

@@ -16,7 +16,7 @@ from distspace.files.atomic import replacing
 # Control characters other than tab and line feed, and the marks that reorder text.
 _CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 _FORMULA = r"^\s*[=+@\-＝＋－＠]"
-_HARMLESS = r"^\s*[+-]([0-9.,]*|[0-9.,]+[eE][+-]?[0-9]+)\s*$"
+_HARMLESS = r"^\s*[+-](\p{Sc}?[0-9][0-9.,\p{Zs}]*[%\p{Sc}]?|[0-9.,]*|[0-9.,]+[eE][+-]?[0-9]+)\s*$"
 
 
 def _inert(text: pl.Series) -> pl.Series:
@@ -54,6 +54,9 @@ def write_table(batches: Iterable[pl.DataFrame], path: Path | None) -> None:
 
 def _write_delimited(batches: Iterable[pl.DataFrame], file: Any, separator: str) -> None:
     for number, batch in enumerate(batches):
+        for name, dtype in batch.schema.items():
+            if dtype.is_nested() or dtype in (pl.Binary, pl.Duration):
+                raise ValueError(f"column {name!r} holds {dtype}; write it to a .parquet file")
         names = _inert(pl.Series(batch.columns))
         safe = pl.DataFrame(
             (_inert(column.cast(pl.String)) if _is_text(column) else column).alias(name)
