@@ -141,7 +141,8 @@ def _active_set(
             size += 1
     _forward(factor, factored, solved_ones)
 
-    for attempt in range(10 * count + 10):
+    # At round-off the set can churn for long; the next Newton step goes on from here.
+    for attempt in range(60 + count // 8):
         # Extend the factor to the weights that have just entered.
         for new in range(factored, size):
             row = matrix[free[new]]
