@@ -80,6 +80,16 @@ def test_growth_recovers_two_peaks_as_well_as_a_fine_grid(shape):
     assert len(mix) <= 6
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_curve_without_noise_gets_few_components(seed):
+    x = np.linspace(0, 4, 100)
+    y = (np.exp(-x) + np.exp(-3 * x)) / 2
+    mix = ds.fit(ds.FunctionModel(decay, [(0.1, 5)]), x, y, random_state=seed)
+    assert mix.stopped == "the fit is exact"
+    assert np.sqrt(np.mean((mix.predict(x) - y) ** 2)) < 1e-6 * y.std()
+    assert len(mix) <= 10
+
+
 def test_sliding_finds_the_width_of_a_component():
     truth = model.components(ds.Basis.at(model.bounds, [3.0], 2.0)).columns(t)[:, 0]
     hats = ds.FunctionModel(decay, model.bounds, shape="hat")

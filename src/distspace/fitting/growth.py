@@ -79,6 +79,8 @@ class Growth:
         # A loss that falls towards zero never stops gaining: compare it with where it began.
         # A search's own `tol` may be coarse, and its start untrained, so that is not used here.
         self.exact = context.tolerance(Search.tol) ** 2 * abs(self.best.loss)
+        if context.tol is None:
+            self.exact = max(self.exact, search.exact_loss)
 
     def _settled(self, solved: Weighed) -> Round:
         """Apply the component limit, slide, prune and score."""

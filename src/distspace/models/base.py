@@ -128,12 +128,14 @@ class Search(ABC):
         tol: The relative gain that counts as nothing, unless `fit` is given another.
         max_rounds: Growth ends after this many rounds, unless `fit` is given another limit.
         prunes: Whether components of zero weight are dropped after each round.
+        exact_loss: A loss this low ends growth, even if the first components were nearly as good.
     """
 
     patience = 3
     tol = 1e-6
     max_rounds = 200
     prunes = True
+    exact_loss = 0.0
 
     @abstractmethod
     def first(self) -> Components:

@@ -13,6 +13,7 @@ from distspace.support.arrays import Array, blocks
 
 STARTS = 8  # of each sort: the scan's best local minima, and present centres
 REFINEMENTS = 10
+EXACT = 1e-6  # of the targets' spread: further rounds would add many components for round-off
 
 
 class BoundedSearch(Search):
@@ -23,6 +24,9 @@ class BoundedSearch(Search):
         self.bounds = model.bounds
         self.span = np.ptp(self.bounds, axis=1)
         self.scan_size = min(128 * len(self.bounds), 1024)
+        if rows.loss.of_residual and rows.loss.quadratic:
+            level = np.broadcast_to(rows.shares @ rows.y, rows.y.shape)
+            self.exact_loss = EXACT**2 * rows.objective(level)
 
     def scan(self) -> Array:
         """Fresh points all over the box, (k, p): a Latin hypercube."""
