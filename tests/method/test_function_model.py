@@ -132,7 +132,9 @@ class Quartic(ds.Loss):
 
 
 @pytest.mark.parametrize(
-    "loss", ["huber", "quantile", "poisson", "logistic", "log_score", Quartic()], ids=str
+    "loss",
+    ["huber", "quantile", "poisson", "logistic", "log_score", Quartic()],
+    ids=lambda loss: getattr(loss, "name", loss),
 )
 def test_growth_does_no_worse_than_an_independent_solver_on_a_grid(loss):
     x = np.linspace(-2, 2, 80)[:, None]
