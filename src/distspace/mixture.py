@@ -1,5 +1,6 @@
 """The fitted distribution `ρ = Σ α_i φ_i`."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -55,6 +56,7 @@ class Mixture:
         compression_error: How far `compress` moved the predictions (root mean square).
         stopped: Why `fit` ended.
         history: Its progress, step by step.
+        inputs: The number of columns that a NumPy model was fitted on.
         rows: The data that the weights were solved on. A model file does not hold them.
     """
 
@@ -67,6 +69,7 @@ class Mixture:
     compression_error: float | None = None
     stopped: str | None = None
     history: History | None = None
+    inputs: int | None = None
     rows: Rows | None = field(default=None, metadata={"stored": False})
 
     def __post_init__(self) -> None:
@@ -91,10 +94,11 @@ class Mixture:
     def measured_on(self, rows: Rows) -> Self:
         """The same, remembering `rows`, and with the integration error on a spread of them."""
         components, weights = self._support
-        error = None
+        error = inputs = None
         if isinstance(components, Integrated):
+            inputs = rows.X.shape[1]
             error = components.integration_error(weights, rows.X[:: -(-len(rows) // ERROR_ROWS)])
-        return replace(self, integration_error=error, rows=rows)
+        return replace(self, integration_error=error, inputs=inputs, rows=rows)
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -122,6 +126,7 @@ class Mixture:
 
     def predict(self, X: Any, draws: int | None = None, random_state: Seed = None) -> Array:
         """`E_{w~ρ} u_w(x)` for each row, or its Monte Carlo estimate from `draws` draws."""
+        self._require_inputs(X)
         if draws is None:
             components, weights = self._support
             return components.mean(weights, X)
@@ -148,6 +153,7 @@ class Mixture:
         if X is None and self.rows is None:
             raise ValueError("this mixture holds no training rows; call compress(count, X)")
         if isinstance(components, Integrated) and X is not None:
+            self._require_inputs(X)
             X = components.model.checked_inputs(X)
         rows = self.rows if X is None else None
         columns = components.columns(X if rows is None else rows.X)
@@ -166,6 +172,10 @@ class Mixture:
         if not hasattr(components, "to_torch"):
             raise TypeError("only a mixture over a TorchModel converts to PyTorch")
         return components.to_torch(weights)
+
+    def _require_inputs(self, X: Any) -> None:
+        if self.inputs is not None and (given := math.prod(np.shape(X)[1:])) != self.inputs:
+            raise ValueError(f"X has {given} columns; expected {self.inputs}")
 
     def _draw_indices(self, count: int, rng: np.random.Generator) -> Array:
         require_count("the number of draws", count)

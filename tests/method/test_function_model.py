@@ -238,3 +238,12 @@ def test_a_faulty_function_is_named_with_its_parameters(fn, message):
 def test_bad_requests_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         ds.fit(model, **({"X": t, "y": curve} | options))
+
+
+def test_another_number_of_columns_is_refused_even_where_it_would_broadcast(tmp_path):
+    model = ds.FunctionModel(lambda w, X: np.exp(-X * w.T), [(0.1, 5)])
+    x = np.linspace(0, 2, 30)
+    basis = ds.Basis.grid(model.bounds, 2, shape="point")
+    ds.save(ds.fit(model, x, np.exp(-x), basis=basis), tmp_path / "decay.dsm")
+    with pytest.raises(ValueError, match="2 columns"):
+        ds.load(tmp_path / "decay.dsm", model=model).predict(np.ones((4, 2)))

@@ -1,7 +1,6 @@
 """What the regressor and the classifier share."""
 
 import copy
-import numbers
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, Self
@@ -27,6 +26,7 @@ from distspace.estimators.tables.frames import (
 )
 from distspace.losses import Loss
 from distspace.mixture import Mixture
+from distspace.models.base import require_count
 from distspace.models.tabular.family import Deadline, Targets
 from distspace.support.arrays import Array, checked_sample_weight
 from distspace.support.progress import progress_bar
@@ -154,8 +154,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         `mixture_.compression_error` is how far the mean moved (root mean square) on a tenth of
         them that the trees did not grow on. Its out-of-fold figures remain this estimator's.
         """
-        if not isinstance(count, numbers.Integral) or count < 1:
-            raise ValueError(f"the number of components must be a positive integer, not {count!r}")
+        require_count("the number of components", count)
         values, small = read_table(self._checked(X), self.columns_), copy.copy(self)
         small.fitted_ = distilled(self.fitted_, int(count), values, thread_count(self.n_jobs))
         return small
