@@ -91,3 +91,18 @@ def test_the_columns_are_not_copied(storage, tmp_path, monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < (0.25 if storage in STORAGE else 0.5) * columns.nbytes
+
+
+@pytest.mark.parametrize("count", [20, 100])
+@pytest.mark.parametrize("chunked", [False, True])
+def test_few_sparse_columns_are_fitted_to_the_target(count, chunked):
+    import dask.array as da
+
+    columns = sparse.random_array((600, count), density=0.05, rng=0, format="csr")
+    truth = np.append([0.7, 0.3], np.zeros(count - 2))
+    y = columns @ truth
+    if chunked:
+        columns = da.from_array(columns.toarray(), chunks=(300, -1)).map_blocks(sparse.csr_array)
+    solution = ds.solve(columns, y)
+    assert solution.converged
+    assert_allclose(solution.weights, truth, atol=1e-7)

@@ -189,6 +189,7 @@ def test_the_driver_keeps_the_clock_and_refuses_a_loss_that_is_not_finite():
         ({"y": None}, "needs y"),
         ({"y": [1, 2, 3]}, "2 rows"),
         ({"y": [1, np.nan]}, "row 1"),
+        ({"y": np.ma.masked_equal([1, -999], -999)}, "row 1"),
         ({"columns": np.ones(2)}, "shape"),
         ({"columns": np.ones((2, 0))}, "shape"),
         ({"columns": B * 1j}, "real numbers"),

@@ -76,6 +76,8 @@ def checked_pairing(columns: Any, y: Any, loss: Loss, log: bool) -> Any:
     count = columns.shape[0]
     if is_dask(y):
         y = with_known_shape(y)
+    elif isinstance(y, np.ma.MaskedArray):
+        y = np.ma.filled(y.astype(np.float64), np.nan)
     if y is not None and np.shape(y)[:1] != (count,):
         raise ValueError(f"y has shape {np.shape(y)}, but the columns have {count} rows")
     return y

@@ -104,7 +104,9 @@ class Newton:
         # Near zero loss the gap meets round-off while the loss still has digits to lose.
         slow = fall <= max(0.02 * abs(point.loss), 1e-7 * following.gap, ROUND_OFF * self.unitless)
         if self.within_round_off(following):
-            if slow:
+            # Sparse columns can go on losing digits that lie far below those of a prediction.
+            size = np.sqrt(self.hessian.diagonal()) @ following.weights[self.working]
+            if slow or (self.constant_hessian and abs(following.loss) <= (ROUND_OFF * size) ** 2):
                 return replace(following, converged=True)
             self.breadth = 256  # the gradient is now too noisy to choose among the columns
         idle = fall <= ROUND_OFF * abs(point.loss) and following.gap > 0.9 * point.gap
