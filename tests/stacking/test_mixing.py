@@ -111,7 +111,7 @@ def test_the_plot_shows_the_atoms():
     from matplotlib import pyplot
 
     matplotlib.use("Agg")
-    figure = ds.npmle([-20, 20, 20, 20]).plot()
+    figure = ds.plot(ds.npmle([-20, 20, 20, 20]))
     low, high = figure.axes[0].get_xlim()
     pyplot.close(figure)
     assert low <= -20

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp, softmax
 
-import distspace
 from distspace.estimators.mixing.kernels import Kernel, require
 from distspace.mixture import Mixture
 from distspace.models.integrated import BasisComponents
@@ -19,7 +18,7 @@ from distspace.support.stored import stored
 @stored("mixing/distribution")
 @dataclass(frozen=True, eq=False, repr=False)
 class MixingDistribution:
-    """A discrete distribution of `w`, for use as a prior.
+    """A discrete distribution of `w`, for use as a prior. `distspace.plot` draws it.
 
     The methods take observations as `npmle` does, with their `scale`, `exposure` or `trials`. Where
     `npmle` was given one number for that, it is the default here.
@@ -92,10 +91,6 @@ class MixingDistribution:
 
         both = self._shaped(self._of_posterior(ends, x, known))
         return both[:, 0], both[:, 1]
-
-    def plot(self, **options: Any) -> Any:
-        """Draw the atoms and their weights; `options` go to `distspace.plot`."""
-        return distspace.plot(self.mixture, **options)
 
     def _shaped(self, values: Array) -> Array:
         return values[..., 0] if self.flat else values
