@@ -146,3 +146,14 @@ def test_standard_errors_are_never_assumed_after_a_fit_that_had_them_by_row():
 def test_bad_input(x, kernel, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         ds.npmle(x, kernel, **options)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_atom_is_missed_where_standard_errors_vary_widely(seed):
+    rng = np.random.default_rng(seed)
+    scale = np.exp(2 * rng.normal(size=500))
+    x = rng.normal(size=500) + scale * rng.normal(size=500)
+    fitted = ds.npmle(x, scale=scale).log_likelihood(x, scale=scale)
+    # At the optimum, no single atom has a mean likelihood ratio above one.
+    ratios = np.exp(stats.norm.logpdf(x, x[:, None], scale) - fitted).mean(axis=1)
+    assert ratios.max() < 1 + 1e-4

@@ -155,3 +155,11 @@ def test_members_can_be_tuned_and_dropped():
 def test_bad_settings(options, message):
     with pytest.raises(ValueError, match=message):
         ds.StackingRegressor(**{"estimators": regressors()} | options).fit(X, Y)
+
+
+@pytest.mark.parametrize("loss", ["huber", "quantile"])
+def test_robust_losses_do_not_depend_on_the_targets_unit(loss):
+    stack = ds.StackingRegressor([LinearRegression(), DummyRegressor()], loss=loss, random_state=0)
+    small, large = (stack.fit(X, factor * Y).weights_ for factor in (1e-4, 1e4))
+    assert_allclose(small, large, atol=1e-5)
+    assert small[0] > 0.8

@@ -54,7 +54,9 @@ class ModeSearch(BoundedSearch):
         modes = self.modes[self.rng.choice(len(odds), SCANNED_MODES + len(atoms), p=odds)]
         nearest = atoms[self._distances(modes, atoms).argmin(axis=1)]
         points = nearest + self.rng.random((len(modes), 1)) ** 0.5 * (modes - nearest)
-        points = np.unique(np.concatenate([atoms, points]), axis=0)
+        # A row with a very sharp likelihood is helped only at its own mode.
+        neediest = self.modes[np.argsort(-need)[: SCANNED_MODES // 2]]
+        points = np.unique(np.concatenate([atoms, points, neediest]), axis=0)
         values = self._gradient(current, points)
         around = np.argsort(self._distances(points, points), axis=1)[:, : 1 + 2 * len(self.span)]
         dips = values <= values[around].min(axis=1)

@@ -237,7 +237,12 @@ class StackingRegressor(RegressorMixin, _Stacking):  # type: ignore[misc]
         return output[:, 0] if output.shape[1:] == (1,) else output
 
     def _problem(self, outputs: Array, y: Array) -> tuple[Array, Array, str | Loss]:
-        return outputs, y, self.loss
+        if self.loss not in ("huber", "quantile"):
+            return outputs, y, self.loss
+        # Their default widths suit residuals of about one, whatever the target's unit.
+        errors = np.abs(outputs - y[:, None]).swapaxes(0, 1).reshape(outputs.shape[1], -1)
+        unit = np.median(errors, axis=1).min() or errors.mean(axis=1).min() or 1.0
+        return outputs / unit, y / unit, self.loss
 
 
 class StackingClassifier(ClassifierMixin, _Stacking):  # type: ignore[misc]
