@@ -15,7 +15,7 @@ from .losses import Loss as Loss
 from .mixture import Mixture as Mixture
 from .models.base import Model as Model
 from .models.bounded import BoundedModel as BoundedModel
-from .models.function import FunctionModel as FunctionModel
+from .models.bounded import FunctionModel as FunctionModel
 from .models.neuron import Neuron as Neuron
 from .models.pytorch import TorchModel as TorchModel
 from .plots import plot as plot

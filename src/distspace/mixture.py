@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from distspace.losses import Squared
 from distspace.models.base import Rows, Weighed, require_count
+from distspace.models.bounded.integrated import BasisComponents, Integrated, root_mean_square
+from distspace.models.bounded.sliding import slid
 from distspace.models.components import Components, Union
-from distspace.models.integrated import BasisComponents, Integrated, root_mean_square
-from distspace.models.sliding import slid
 from distspace.support.arrays import Array, Seed, require_array
 from distspace.support.stored import stored
 from distspace.weighing import limited, reweigher

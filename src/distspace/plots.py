@@ -8,9 +8,9 @@ import numpy as np
 
 from distspace.losses import Softmax
 from distspace.mixture import History, Mixture
-from distspace.models.integrated import BasisComponents, mixture_density
-from distspace.models.product import Product
-from distspace.models.ridges import RidgeComponents
+from distspace.models.bounded.integrated import BasisComponents, mixture_density
+from distspace.models.bounded.product import Product
+from distspace.models.neuron.ridges import RidgeComponents
 from distspace.support.arrays import Array
 
 MOST_POINTS = 2000

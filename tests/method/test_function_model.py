@@ -5,7 +5,7 @@ from scipy.stats import wasserstein_distance
 
 import distspace as ds
 from distspace.fitting.running import Context
-from distspace.models.search import BoundedSearch
+from distspace.models.bounded.search import BoundedSearch
 from distspace.solver import ConvergenceWarning
 
 rng = np.random.default_rng(0)

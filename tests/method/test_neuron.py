@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import distspace as ds
-from distspace.models.integrated import BasisComponents
+from distspace.models.bounded.integrated import BasisComponents
 
 
 def data(function, rows=400, inputs=1, noise=0.0):

@@ -9,8 +9,8 @@ from distspace.basis import ProductBasis
 from distspace.fitting.running import REASONS, Context
 from distspace.mixture import Mixture
 from distspace.models.base import Model, Rows, Weighed
-from distspace.models.integrated import Parametric
-from distspace.models.product import Product
+from distspace.models.bounded.integrated import Parametric
+from distspace.models.bounded.product import Product
 from distspace.solver.inputs import checked_weights
 from distspace.support.arrays import Array
 from distspace.weighing import solve_on

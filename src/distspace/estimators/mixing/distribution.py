@@ -10,7 +10,7 @@ from scipy.special import logsumexp, softmax
 
 from distspace.estimators.mixing.kernels import Kernel, require
 from distspace.mixture import Mixture
-from distspace.models.integrated import BasisComponents
+from distspace.models.bounded.integrated import BasisComponents
 from distspace.support.arrays import Array, Seed, blocks
 from distspace.support.stored import stored
 

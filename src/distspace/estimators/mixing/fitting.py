@@ -12,7 +12,7 @@ from distspace.estimators.mixing.distribution import MixingDistribution, checked
 from distspace.estimators.mixing.kernels import KERNELS, Kernel, OwnKernel
 from distspace.fitting import fit
 from distspace.mixture import Mixture
-from distspace.models.integrated import BasisComponents
+from distspace.models.bounded.integrated import BasisComponents
 from distspace.support.arrays import Array, Seed, checked_sample_weight
 
 MANY_ROWS = 12_000

@@ -4,9 +4,9 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from distspace.models.base import Reweigh, Rows, Weighed
+from distspace.models.bounded.integrated import BasisComponents, Parametric
+from distspace.models.bounded.search import BoundedSearch
 from distspace.models.components import Components
-from distspace.models.integrated import BasisComponents, Parametric
-from distspace.models.search import BoundedSearch
 from distspace.support.arrays import Array
 
 SCANNED_MODES = 48

@@ -9,11 +9,11 @@ import numpy as np
 from distspace.basis import Basis
 from distspace.losses import Loss, Softmax
 from distspace.models.base import Model, Rows, Search
-from distspace.models.bounded import BoundedModel, checked_rows
+from distspace.models.bounded.integrated import BasisComponents
+from distspace.models.bounded.model import BoundedModel, checked_rows
 from distspace.models.components import Components
-from distspace.models.integrated import BasisComponents
-from distspace.models.ridge_search import RidgeSearch
-from distspace.models.ridges import RidgeComponents, Units, ridge_bounds, signed_grid
+from distspace.models.neuron.ridges import RidgeComponents, Units, ridge_bounds, signed_grid
+from distspace.models.neuron.search import RidgeSearch
 from distspace.support.arrays import Array
 from distspace.support.stored import stored
 

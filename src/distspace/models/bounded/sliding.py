@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from distspace.models.base import Reweigh, Weighed
-from distspace.models.integrated import BasisComponents
+from distspace.models.bounded.integrated import BasisComponents
 from distspace.support.arrays import Array
 
 MOST_COORDINATES = 384

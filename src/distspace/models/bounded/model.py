@@ -7,9 +7,9 @@ import numpy as np
 from distspace.basis import Basis
 from distspace.losses import Loss
 from distspace.models.base import Model, Rows, Search
+from distspace.models.bounded.integrated import Parametric
+from distspace.models.bounded.search import BoundedSearch
 from distspace.models.components import Components
-from distspace.models.integrated import Parametric
-from distspace.models.search import BoundedSearch
 from distspace.support.arrays import Array, checked_sample_weight
 
 

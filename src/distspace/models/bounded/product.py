@@ -9,7 +9,7 @@ import numpy as np
 
 from distspace.basis import ProductBasis
 from distspace.basis.nodes import sobol_points
-from distspace.models.integrated import Integrated, Parametric, mixture_density
+from distspace.models.bounded.integrated import Integrated, Parametric, mixture_density
 from distspace.support.arrays import Array, blocks, require_array
 from distspace.support.stored import stored
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from distspace.basis import Basis
 from distspace.models.base import Reweigh, Rows, Search, Weighed
+from distspace.models.bounded.integrated import BasisComponents, Parametric
+from distspace.models.bounded.sliding import slid
 from distspace.models.components import Components
-from distspace.models.integrated import BasisComponents, Parametric
-from distspace.models.sliding import slid
 from distspace.support.arrays import Array, blocks
 
 STARTS = 8  # of each sort: the scan's best local minima, and present centres

@@ -11,8 +11,8 @@ from distspace.basis.basis import require_small_grid
 from distspace.basis.envelopes import Envelope, Gaussian, as_envelope
 from distspace.losses import LOSSES, Poisson
 from distspace.models.base import Rows
-from distspace.models.integrated import BasisComponents
-from distspace.models.ridge_table import PIECES_PER_SCALE, TERMS, RidgeTable
+from distspace.models.bounded.integrated import BasisComponents
+from distspace.models.neuron.table import PIECES_PER_SCALE, TERMS, RidgeTable
 from distspace.support.arrays import Array, blocks, require_array
 from distspace.support.stored import stored
 from distspace.support.threads import thread_map

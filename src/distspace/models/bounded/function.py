@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from distspace.basis import checked_bounds
 from distspace.basis.envelopes import as_envelope
-from distspace.models.bounded import BoundedModel
-from distspace.models.integrated import require_nodes
+from distspace.models.bounded.integrated import require_nodes
+from distspace.models.bounded.model import BoundedModel
 from distspace.support.arrays import Array
 from distspace.support.stored import UserCode
 

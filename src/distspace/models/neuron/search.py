@@ -12,9 +12,9 @@ import numpy as np
 
 from distspace.basis import Basis
 from distspace.models.base import Reweigh, Rows, Search, Weighed
+from distspace.models.bounded.sliding import slid
 from distspace.models.components import Components
-from distspace.models.ridges import RidgeComponents, ridge_basis, signed, unit_directions
-from distspace.models.sliding import slid
+from distspace.models.neuron.ridges import RidgeComponents, ridge_basis, signed, unit_directions
 from distspace.support.arrays import Array
 
 FIRST_SCALE, SCALE_RATIO = 0.6, 0.8

@@ -1,0 +1,5 @@
+"""A ReLU neuron, with its closed form and its own search."""
+
+from distspace.models.neuron.model import Neuron
+
+__all__ = ["Neuron"]
