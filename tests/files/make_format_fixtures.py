@@ -1,13 +1,15 @@
 """Write the model files that pin the current format: python tests/files/make_format_fixtures.py
 
-Run this once for each new format. The files of a released format are never written again.
+Only files that are absent are written: those of a released format must never change.
 """
 
 import contextlib
+import json
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from pinned import PINNED
 
 import distspace as ds
 from distspace.cli import run
@@ -45,11 +47,21 @@ def write_fixtures():
     pl.DataFrame({"x": x[:, 0], **answers}).write_csv("curves.csv")
 
 
+def write_pinned():
+    for name, pinned in PINNED.items():
+        if not Path(f"{name}.dsm").exists():
+            fitted = pinned.fit()
+            ds.save(fitted, f"{name}.dsm")
+            Path(f"{name}.json").write_text(json.dumps(pinned.ask(fitted).tolist()) + "\n")
+
+
 if __name__ == "__main__":
     folder = Path(__file__).parent / f"format-{FORMAT_VERSION}"
     folder.mkdir(exist_ok=True)
     with contextlib.chdir(folder):
-        write_fixtures()
+        if not Path("rows.csv").exists():
+            write_fixtures()
+        write_pinned()
         held = b"".join(path.read_bytes() for path in Path().glob("*.dsm"))
     print(
         "Not in any of these files:",

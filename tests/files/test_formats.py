@@ -1,9 +1,12 @@
 """A file of every format version still opens, and predicts what it did when it was written."""
 
+import json
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
+from files.pinned import PINNED
 from polars.testing import assert_frame_equal
 
 import distspace as ds
@@ -28,3 +31,13 @@ def test_mixtures(folder):
     x, expected, posterior = pl.read_csv(folder / "curves.csv").to_numpy().T
     assert ds.load(folder / "mixing.dsm").posterior_mean(x, scale=0.3) == pytest.approx(posterior)
     assert ds.load(folder / "mixture.dsm").predict(x[:, None]) == pytest.approx(expected, abs=1e-7)
+
+
+@pytest.mark.parametrize("name", PINNED)
+def test_every_other_kind_of_model(folder, name):
+    loaded = ds.load(folder / f"{name}.dsm", model=PINNED[name].code())
+    expected = np.array(json.loads((folder / f"{name}.json").read_text()))
+    single_precision = name.startswith(("table", "torch"))
+    assert PINNED[name].ask(loaded) == pytest.approx(
+        expected, abs=1e-4 if single_precision else 1e-9
+    )
