@@ -93,6 +93,26 @@ def test_rows_that_repeat_by_chance_are_still_learned():
     assert stack.fit(feature, y).weights_[0] > 0.9
 
 
+def test_many_patterns_that_all_recur_by_chance_are_still_learned():
+    rng = np.random.default_rng(0)
+    pattern = rng.integers(100, size=4000)
+    y = rng.random(4000) < np.where(pattern % 2, 0.3, 0.7)
+    stack = ds.StackingClassifier([DecisionTreeClassifier(), DummyClassifier()])
+    assert stack.fit(pattern[:, None], y).weights_[0] > 0.6
+
+
+@pytest.mark.parametrize("kind", ["wide", "text", "mixed frame"])
+def test_copies_share_a_fold_and_no_other_rows_are_tied(kind):
+    original = np.tile(np.arange(60), 2)
+    rows = {
+        "wide": np.outer(original, np.arange(40) == 1),
+        "text": [f"document {number}" for number in original],
+        "mixed frame": pd.DataFrame({"gap": np.nan, "id": original.astype(str), "none": None}),
+    }[kind]
+    for _, held in dealt_folds(rows, original % 2, None, 5, True, np.random.RandomState(0)):
+        assert sorted(np.unique(original[held], return_counts=True)[1]) == [2] * 12
+
+
 def test_groups_stay_whole():
     groups = np.arange(200) % 7
     for train, held in dealt_folds(X, Y, groups, 3, False, np.random.RandomState(0)):
@@ -101,10 +121,11 @@ def test_groups_stay_whole():
 
 
 @pytest.mark.parametrize("loss", ["log_score", "squared"])
-@pytest.mark.parametrize("counts", [(10, 9, 1), (2,) * 6, (19, 1)])
+@pytest.mark.parametrize("counts", [(10, 9, 1), (2,) * 6, (19, 1), (17, 3)])
 def test_rare_classes(counts, loss):
     labels = np.repeat(list("fedcba")[: len(counts)], counts)
-    stack = ds.StackingClassifier(classifiers(), loss=loss).fit(X[: len(labels)], labels)
+    stack = ds.StackingClassifier([*classifiers(), ("scores", RidgeClassifier())], cv=3, loss=loss)
+    stack.fit(X[: len(labels)], labels)
     probabilities = stack.predict_proba(X)
     assert probabilities.shape == (200, len(counts))
     assert_allclose(probabilities.sum(axis=1), 1)
@@ -115,6 +136,15 @@ def test_a_classifier_without_probabilities_is_calibrated():
     stack = ds.StackingClassifier([RidgeClassifier(), DummyClassifier()]).fit(X, Y > 0.8)
     assert stack.weights_[0] > 0.9
     assert stack.score(X, Y > 0.8) > 0.75
+
+
+@pytest.mark.filterwarnings("error")
+def test_sample_weights_reach_a_calibrated_pipeline():
+    weight = np.arange(200) < 80
+    stack = ds.StackingClassifier([make_pipeline(StandardScaler(), RidgeClassifier())], cv=2)
+    stack.fit(X, np.where(weight, X[:, 0], X[:, 1]) > 0, sample_weight=weight)
+    assert abs(np.corrcoef(stack.predict_proba(X)[:, 1], X[:, 1])[0, 1]) < 0.3
+    assert stack.score(X, X[:, 0] > 0) > 0.8
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])

@@ -1,27 +1,25 @@
-"""The stacking estimators."""
+"""The stacking estimators: out-of-fold predictions, their weights, and the weighted average."""
 
 from abc import ABC, abstractmethod
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
-from sklearn.calibration import CalibratedClassifierCV
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.model_selection import check_cv
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.utils import Bunch, _safe_indexing, check_array, check_random_state, get_tags
+from sklearn.utils import Bunch, _safe_indexing, check_array, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, column_or_1d, indexable
 
 from distspace.estimators.stacking.folds import dealt_folds
+from distspace.estimators.stacking.members import Members, fitted
 from distspace.estimators.stacking.weights import PENALTY, stacking_weights
 from distspace.losses import Loss, as_loss
 from distspace.support.arrays import Array, checked_sample_weight
 
 
-class _Stacking(BaseEstimator, ABC):  # type: ignore[misc]
-    estimators: list[Any]
+class _Stacking(Members, ABC):
     cv: Any
     penalty: float
     n_jobs: int | None
@@ -38,9 +36,6 @@ class _Stacking(BaseEstimator, ABC):  # type: ignore[misc]
     @abstractmethod
     def _problem(self, outputs: Array, y: Array) -> tuple[Array, Array, str | Loss]:
         """The columns, targets and loss to solve."""
-
-    def _unfitted(self, member: Any) -> Any:
-        return clone(member)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Weigh the members on out-of-fold predictions, and refit those that earn weight.
@@ -67,9 +62,8 @@ class _Stacking(BaseEstimator, ABC):  # type: ignore[misc]
         problem = self._problem(np.stack(outputs, axis=1), y[held])
         held_weight = None if sample_weight is None else sample_weight[held]
         self.solution_ = stacking_weights(*problem, self.penalty, held_weight)
-        weights = self.solution_.weights * (
-            self.solution_.weights > 1e-12
-        )  # round-off earns no fit
+        weights = self.solution_.weights
+        weights = np.where(weights > 1e-12, weights, 0)  # round-off earns no fit
         self.weights_ = weights / weights.sum()
         self.named_weights_ = dict(zip(members, self.weights_.tolist(), strict=True))
 
@@ -77,8 +71,7 @@ class _Stacking(BaseEstimator, ABC):  # type: ignore[misc]
         self.estimators_ = list(kept.values())
         if not prefit:
             self.estimators_ = Parallel(self.n_jobs)(
-                delayed(_fitted)(self._unfitted(member), X, y, sample_weight)
-                for member in self.estimators_
+                delayed(fitted)(member, X, y, sample_weight) for member in self.estimators_
             )
         self.named_estimators_ = Bunch(**dict(zip(kept, self.estimators_, strict=True)))
         return self
@@ -112,7 +105,7 @@ class _Stacking(BaseEstimator, ABC):  # type: ignore[misc]
         self, member: Any, X: Any, y: Array, weight: Array | None, train: Array, held: Array
     ) -> Array:
         weight = None if weight is None else weight[train]
-        member = _fitted(self._unfitted(member), _safe_indexing(X, train), y[train], weight)
+        member = fitted(member, _safe_indexing(X, train), y[train], weight)
         return self._output(member, _safe_indexing(X, held))
 
     def _average(self, X: Any) -> Array:
@@ -127,61 +120,6 @@ class _Stacking(BaseEstimator, ABC):  # type: ignore[misc]
     @property
     def feature_names_in_(self) -> Array:
         return np.asarray(self.estimators_[0].feature_names_in_)
-
-    def _named(self) -> list[tuple[str, Any]]:
-        """The members with their names, which are those of `make_pipeline` unless given."""
-        if not isinstance(self.estimators, list | tuple):
-            return []
-        if all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in self.estimators):
-            return [(name, member) for name, member in self.estimators]
-        return list(make_pipeline(*self.estimators).steps)
-
-    def _checked_members(self) -> dict[str, Any]:
-        named = [(name, member) for name, member in self._named() if member != "drop"]
-        if not named or not all(hasattr(member, "predict") for _, member in named):
-            raise ValueError("estimators must be a list of estimators, or of (name, estimator)")
-        taken = set(self.get_params(deep=False))
-        for name, member in named:
-            if not isinstance(name, str) or name in taken or "__" in name:
-                raise ValueError(f"the name {name!r} is repeated, is a parameter's, or holds '__'")
-            taken.add(name)
-            kind = get_tags(member).estimator_type if isinstance(member, BaseEstimator) else None
-            if kind not in (None, get_tags(self).estimator_type):
-                raise ValueError(f"{type(self).__name__} cannot stack {name!r}, a {kind}")
-        return dict(named)
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The parameters; if `deep`, also each member and its own, as `name__parameter`."""
-        params: dict[str, Any] = super().get_params(deep=False)
-        for name, member in self._named() if deep else ():
-            own = member.get_params() if hasattr(member, "get_params") else {}
-            params |= {name: member} | {f"{name}__{key}": value for key, value in own.items()}
-        return params
-
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters, members by name, and members' parameters as `name__parameter`."""
-        self.estimators = params.pop("estimators", self.estimators)
-        named = self._named()
-        if any(name in params for name, _ in named):
-            self.estimators = [(name, params.pop(name, member)) for name, member in named]
-        super().set_params(**params)
-        return self
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        inputs = [get_tags(m).input_tags for _, m in self._named() if isinstance(m, BaseEstimator)]
-        tags.input_tags.allow_nan = all(accepted.allow_nan for accepted in inputs)
-        tags.input_tags.sparse = all(accepted.sparse for accepted in inputs)
-        return tags
-
-
-def _fitted(member: Any, X: Any, y: Array, weight: Array | None) -> Any:
-    prefix, last = "", member
-    while isinstance(last, Pipeline):
-        name, last = last.steps[-1]
-        prefix += f"{name}__"
-    member.fit(X, y, **({} if weight is None else {f"{prefix}sample_weight": weight}))
-    return member
 
 
 _PARAMETERS = """
@@ -282,11 +220,6 @@ class StackingClassifier(ClassifierMixin, _Stacking):  # type: ignore[misc]
             known = [getattr(member, "classes_", y[:0]) for _, member in self._named()]
             self.classes_ = np.unique(np.concatenate([self.classes_, *known]))
         return np.asarray(y)
-
-    def _unfitted(self, member: Any) -> Any:
-        if hasattr(member, "decision_function") and not hasattr(member, "predict_proba"):
-            return CalibratedClassifierCV(clone(member), cv=3, ensemble=False)
-        return clone(member)
 
     def _output(self, member: Any, X: Any) -> Array:
         if not hasattr(member, "predict_proba"):

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distspace.estimators.folds import Rows
 from distspace.estimators.tables.efforts import Plan, plan_for
-from distspace.estimators.tables.rows import Rows
 from distspace.support.arrays import Array
 
 Split = tuple[Array, Array]  # rows to grow on, rows held out

@@ -1,11 +1,11 @@
-"""The rows that are fitted, and their folds.
+"""Copies of a row, and folds that keep them together.
 
 Equal rows are merged into one with their total weight, and the rest are put in an order that
 depends only on their contents. So a weight of 2 is the same as a repeated row, the order of the
 table does not matter, and a copy of a row cannot be held out while its original is trained on.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -31,23 +31,11 @@ class Rows:
 
         `values` must not depend on rows of zero weight, as category codes could.
         """
-        keys, outputs = _row_keys(chain(values, apart), len(y)), y.reshape(len(y), -1).T
-        order = np.lexsort((*outputs, keys))
-        order = order[weights[order] > 0]
-        new_features = np.r_[True, keys[order][1:] != keys[order][:-1]]
-        new_row = new_features | np.r_[True, np.diff(outputs[:, order]).any(axis=0)]
-        owners = np.full(len(y), -1)
-        owners[order] = np.cumsum(new_row) - 1
-        indices, totals = order[new_row], np.bincount(owners[order], weights[order])
+        indices, totals, owners, shared = _distinct(chain(values, apart), y, weights)
         counts = np.ones(len(indices))
         # Chance leaves some of many rows single; where none is, these are copies or mere weights.
         if totals.max() >= 2 and (len(totals) <= FEW_ROWS or (totals == 1).any()):
-            patterns = np.cumsum(new_features)[new_row]
-            features = (signal[indices] for signal in values)
-            shared = np.bincount(patterns)[patterns] > 1
-            chance = _repeats_by_chance(outputs[:, indices], features, shared, totals)
-            chance |= totals >= max(totals.sum() / 20, 10 * np.median(totals))  # all zeros, say
-            chance &= totals % 1 == 0
+            chance = _repeats_by_chance(values, y, indices, totals, shared) & (totals % 1 == 0)
             counts[chance] = totals[chance].clip(max=1e9)
         return cls(indices, totals, counts, owners)
 
@@ -74,7 +62,14 @@ class Rows:
         return Rows(self.indices[rows], weights, counts, owners), fold
 
 
-def _row_keys(columns: Iterable[Array], rows: int) -> Array:
+def observations(values: Sequence[Array], y: Array) -> Array:
+    """A number for each row, shared by its copies but not by rows that equal it by chance."""
+    indices, totals, owners, shared = _distinct(values, y, np.ones(len(y)))
+    chance = _repeats_by_chance(values, y, indices, totals, shared)
+    return np.where(chance[owners], np.arange(len(y)), indices[owners])
+
+
+def row_keys(columns: Iterable[Array], rows: int) -> Array:
     """A 64-bit hash of each row."""
     keys = np.zeros(rows, np.uint64)
     for column in columns:
@@ -85,10 +80,26 @@ def _row_keys(columns: Iterable[Array], rows: int) -> Array:
     return keys
 
 
+def _distinct(columns: Iterable[Array], y: Array, weights: Array) -> tuple[Array, ...]:
+    """The distinct rows of weight; their total weights; each row's place among them, or −1; and
+    whether each shares its features with a row of another target.
+    """
+    keys, outputs = row_keys(columns, len(y)), y.reshape(len(y), -1).T
+    order = np.lexsort((*outputs, keys))
+    order = order[weights[order] > 0]
+    new_features = np.r_[True, keys[order][1:] != keys[order][:-1]]
+    new_row = new_features | np.r_[True, np.diff(outputs[:, order]).any(axis=0)]
+    owners = np.full(len(y), -1)
+    owners[order] = np.cumsum(new_row) - 1
+    patterns = np.cumsum(new_features)[new_row]
+    shared = np.bincount(patterns)[patterns] > 1
+    return order[new_row], np.bincount(owners[order], weights[order]), owners, shared
+
+
 def _repeats_by_chance(
-    outputs: Array, features: Iterable[Array], shared: Array, weights: Array
+    values: Iterable[Array], y: Array, indices: Array, weights: Array, shared: Array
 ) -> Array:
-    """Which rows would recur about as often if the columns were drawn independently.
+    """Which distinct rows would recur about as often if the columns were drawn independently.
 
     In a table of a few coarse columns equal rows are separate observations. Holding out all of
     them together would hide their pattern from the fold, so they are dealt out one by one.
@@ -96,15 +107,16 @@ def _repeats_by_chance(
     """
 
     def share(signal: Array) -> Array:
-        levels = np.unique(signal, return_inverse=True)[1]
+        levels = np.unique(signal[indices], return_inverse=True)[1]
         mass = np.bincount(levels, weights)
         # A value among many is evidence only where other rows have it too.
         return np.asarray((mass[levels] - weights * (len(mass) > FEW_VALUES)) / weights.sum())
 
-    of_target = np.prod([share(signal) for signal in outputs], axis=0)
+    of_target = np.prod([share(signal) for signal in y.reshape(len(y), -1).T], axis=0)
     expected = of_target * weights.sum()
-    for signal in features:
+    for signal in values:
         if (expected < weights / 20).all():
             break
         expected *= share(signal)
-    return np.asarray((expected >= weights / 20) | (shared & (of_target >= 1 / 20)))
+    common = weights >= max(weights.sum() / 20, 10 * np.median(weights))  # all zeros, say
+    return np.asarray((expected >= weights / 20) | (shared & (of_target >= 1 / 20)) | common)

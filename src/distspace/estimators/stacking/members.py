@@ -1,0 +1,92 @@
+"""The members of a stack: their names and parameters, and how one is fitted."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.utils import get_tags
+
+from distspace.support.arrays import Array
+
+CALIBRATION_FOLDS = 3
+
+
+class Members(BaseEstimator):  # type: ignore[misc]
+    """An estimator that holds others, and shows their parameters as its own."""
+
+    estimators: list[Any]
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters; if `deep`, also each member and its own, as `name__parameter`."""
+        params: dict[str, Any] = super().get_params(deep=False)
+        for name, member in self._named() if deep else ():
+            own = member.get_params() if hasattr(member, "get_params") else {}
+            params |= {name: member} | {f"{name}__{key}": value for key, value in own.items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, members by name, and members' parameters as `name__parameter`."""
+        self.estimators = params.pop("estimators", self.estimators)
+        named = self._named()
+        if any(name in params for name, _ in named):
+            self.estimators = [(name, params.pop(name, member)) for name, member in named]
+        super().set_params(**params)
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        inputs = [get_tags(m).input_tags for _, m in self._named() if isinstance(m, BaseEstimator)]
+        tags.input_tags.allow_nan = all(accepted.allow_nan for accepted in inputs)
+        tags.input_tags.sparse = all(accepted.sparse for accepted in inputs)
+        return tags
+
+    def _named(self) -> list[tuple[str, Any]]:
+        """The members with their names, which are those of `make_pipeline` unless given."""
+        if not isinstance(self.estimators, list | tuple):
+            return []
+        if all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in self.estimators):
+            return [(name, member) for name, member in self.estimators]
+        return list(make_pipeline(*self.estimators).steps)
+
+    def _checked_members(self) -> dict[str, Any]:
+        named = [(name, member) for name, member in self._named() if member != "drop"]
+        if not named or not all(hasattr(member, "predict") for _, member in named):
+            raise ValueError("estimators must be a list of estimators, or of (name, estimator)")
+        taken = set(self.get_params(deep=False))
+        for name, member in named:
+            if not isinstance(name, str) or name in taken or "__" in name:
+                raise ValueError(f"the name {name!r} is repeated, is a parameter's, or holds '__'")
+            taken.add(name)
+            kind = get_tags(member).estimator_type if isinstance(member, BaseEstimator) else None
+            if kind not in (None, get_tags(self).estimator_type):
+                raise ValueError(f"{type(self).__name__} cannot stack {name!r}, a {kind}")
+        return dict(named)
+
+
+def fitted(member: Any, X: Any, y: Array, weight: Array | None) -> Any:
+    """A fitted copy. A classifier that has scores but no probabilities is calibrated."""
+    member = last = clone(member)
+    prefix = ""
+    while isinstance(last, Pipeline):
+        name, last = last.steps[-1]
+        prefix += f"{name}__"
+    options = {} if weight is None else {f"{prefix}sample_weight": weight}
+    if hasattr(member, "predict_proba") or not hasattr(member, "decision_function"):
+        member.fit(X, y, **options)
+        return member
+    calibrated = CalibratedClassifierCV(member, cv=_calibration_folds(y), ensemble=False)
+    with warnings.catch_warnings():  # it cannot tell that a pipeline has its weights in `options`
+        warnings.filterwarnings("ignore", "Since Pipeline does not appear to accept sample_weight")
+        return calibrated.fit(X, y, **{"sample_weight": weight} | options)
+
+
+def _calibration_folds(y: Array) -> int | list[tuple[Array, Array]]:
+    """Folds that each train on every class, so a class's only row is never left out."""
+    _, labels, counts = np.unique(y, return_inverse=True, return_counts=True)
+    if counts.min() >= CALIBRATION_FOLDS:
+        return CALIBRATION_FOLDS
+    fold, alone = labels.argsort(kind="stable").argsort() % CALIBRATION_FOLDS, counts[labels] == 1
+    return [(np.flatnonzero((fold != k) | alone), np.flatnonzero(fold == k)) for k in set(fold)]
