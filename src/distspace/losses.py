@@ -164,6 +164,15 @@ class Quantile(Loss):
         return Logistic().curvature(y, (prediction - y) / self.smoothing) / self.smoothing
 
 
+def unit_free_loss(columns: Array, y: Array, loss: str | Loss) -> str | Loss:
+    """By name, Huber and quantile with the best column's median error as their unit."""
+    if loss not in ("huber", "quantile"):
+        return loss
+    errors = np.abs(columns - y[:, None]).swapaxes(0, 1).reshape(columns.shape[1], -1)
+    unit = float(np.median(errors, axis=1).min() or errors.mean(axis=1).min() or 1)
+    return Huber(unit) if loss == "huber" else Quantile(smoothing=unit * Quantile.smoothing)
+
+
 @_registered
 @dataclass(frozen=True)
 class Poisson(Loss):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import distspace as ds
-from distspace.solver import ConvergenceWarning, Status, solve_quietly
+from distspace.solver import ConvergenceWarning, LikelihoodError, Status, solve_quietly
 from distspace.solver.driver import iterate
 
 A = np.array([[0.9, 0.1]] * 3 + [[0.1, 0.9]])
@@ -86,6 +86,21 @@ def test_a_zero_column_and_a_lone_column():
 def test_a_bad_row_of_likelihoods_is_named(row, kind):
     with pytest.raises(ValueError, match="row 4"):
         ds.solve(kind(np.vstack([A, row])), loss="log_score")
+
+
+@pytest.mark.parametrize("log", [False, True])
+def test_a_missing_likelihood_is_named_by_its_column(log):
+    with pytest.raises(LikelihoodError, match="row 1, column 'wide' is nan"):
+        ds.solve(pd.DataFrame({"thin": [1, 1], "wide": [1, None]}), loss="log_score", log=log)
+
+
+def test_logarithms_are_advised_only_where_they_can_be_given():
+    with pytest.raises(LikelihoodError, match="log=True"):
+        ds.solve(np.log(A), loss="log_score")
+    with pytest.raises(LikelihoodError, match=r"in every column$"):
+        solve_quietly(0 * A, loss="log_score")
+    with pytest.raises(LikelihoodError, match=r"in every column$"):
+        ds.solve(A - np.inf, loss="log_score", log=True)
 
 
 def test_sample_weights_count_rows():

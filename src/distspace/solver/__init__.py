@@ -2,6 +2,15 @@
 
 from distspace.solver.api import Solution, solve, solve_quietly
 from distspace.solver.driver import ConvergenceWarning, Status
+from distspace.solver.likelihoods import LikelihoodError
 from distspace.solver.projection import project_simplex
 
-__all__ = ["ConvergenceWarning", "Solution", "Status", "project_simplex", "solve", "solve_quietly"]
+__all__ = [
+    "ConvergenceWarning",
+    "LikelihoodError",
+    "Solution",
+    "Status",
+    "project_simplex",
+    "solve",
+    "solve_quietly",
+]

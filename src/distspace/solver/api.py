@@ -20,6 +20,7 @@ from distspace.solver.inputs import (
     named_columns,
     shares,
 )
+from distspace.solver.likelihoods import LikelihoodError, Names
 from distspace.solver.newton import Newton, Point
 from distspace.solver.penalty import Penalty
 from distspace.solver.rows import THREADED_ENTRIES, Rows, bad_entries, underflows
@@ -96,19 +97,24 @@ def solve(
     Warns:
         ConvergenceWarning: If it stops short of the tolerance.
     """
-    solution = solve_quietly(
-        columns,
-        y,
-        loss=loss,
-        sample_weight=sample_weight,
-        init=init,
-        tol=tol,
-        max_steps=max_steps,
-        log=log,
-        l2=l2,
-        entropy=entropy,
-        prior=prior,
-    )
+    try:
+        solution = solve_quietly(
+            columns,
+            y,
+            loss=loss,
+            sample_weight=sample_weight,
+            init=init,
+            tol=tol,
+            max_steps=max_steps,
+            log=log,
+            l2=l2,
+            entropy=entropy,
+            prior=prior,
+        )
+    except LikelihoodError as error:
+        if not log:
+            error.args = (f"{error}; log=True takes logarithms, which do not underflow",)
+        raise
     if not solution.converged:
         warnings.warn(
             f"solve stopped at loss {solution.loss:.6g} with a gap of {solution.gap:.2g}: "
@@ -152,7 +158,7 @@ def solve_quietly(
     if entropy and not prior.all():
         raise ValueError("an entropy penalty needs a positive prior weight for every column")
     init = None if init is None else checked_weights("init", init, count, names)
-    rows = _rows_of(columns, y, sample_weight, as_loss(loss), log)
+    rows = _rows_of(columns, y, sample_weight, as_loss(loss), log, names)
 
     penalty = Penalty(float(l2), float(entropy), prior)
     if max_steps > 0 and is_small_least_squares(rows, penalty):
@@ -181,16 +187,16 @@ def solve_quietly(
     return Solution(run.state.weights, run.state.loss, run.state.gap, run.status, run.steps, names)
 
 
-def _rows_of(columns: Any, y: Any, sample_weight: Any, loss: Loss, log: bool) -> Rows:
+def _rows_of(columns: Any, y: Any, sample_weight: Any, loss: Loss, log: bool, names: Names) -> Rows:
     y = checked_pairing(columns, y, loss, log)
     if is_dask(columns):
         from distspace.solver.cluster import Partitions
 
-        return Partitions(columns, y, sample_weight, loss, log)
-    return checked_shard(columns, y, shares(sample_weight, columns.shape[0]), loss, log)
+        return Partitions(columns, y, sample_weight, loss, log, names)
+    return checked_shard(columns, y, shares(sample_weight, columns.shape[0]), loss, log, names)
 
 
-def _why_not_finite(rows: Rows, names: tuple[Hashable, ...] | None) -> ValueError:
+def _why_not_finite(rows: Rows, names: Names) -> ValueError:
     bad = rows.total(bad_entries).nonzero()[0]
     if len(bad):
         name = int(bad[0]) if names is None else names[bad[0]]

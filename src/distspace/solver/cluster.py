@@ -16,6 +16,7 @@ from dask.sizeof import sizeof
 
 from distspace.losses import Loss
 from distspace.solver.inputs import checked_shard, is_dask, shares, with_known_shape
+from distspace.solver.likelihoods import Names
 from distspace.solver.rows import Shard
 from distspace.support.arrays import Array
 
@@ -26,7 +27,9 @@ SAMPLED_PARTITIONS = 4
 class Partitions:
     """`Rows` over a Dask array, on the current cluster or else on Dask's local threads."""
 
-    def __init__(self, columns: Any, y: Any, sample_weight: Any, loss: Loss, log: bool) -> None:
+    def __init__(
+        self, columns: Any, y: Any, sample_weight: Any, loss: Loss, log: bool, names: Names
+    ) -> None:
         self.loss, self.shape = loss, tuple(columns.shape)
         lengths = tuple(length for length in columns.chunks[0] if length)
         columns = columns.rechunk((lengths, *columns.shape[1:]))
@@ -35,7 +38,7 @@ class Partitions:
         targets = [None] * len(lengths) if y is None else _pieces(y, lengths)
         row_shares = _pieces(_shares(sample_weight, lengths), lengths)
         rests = [
-            delayed(_prepare)(*pieces, start, _Opaque((loss, log)))
+            delayed(_prepare)(*pieces, start, _Opaque((loss, log, names)))
             for *pieces, start in zip(chunks, targets, row_shares, starts, strict=True)
         ]
         if _has_cluster():  # workers spill what does not fit; local threads would hold it all
@@ -89,11 +92,11 @@ def _shares(sample_weight: Any, lengths: tuple[int, ...]) -> Any:
 
 def _prepare(chunk: Any, y: Any, share: Array, start: int, settings: _Opaque) -> Shard:
     """The partition's shard. It leaves out columns that are the chunk itself, so Dask can spill."""
-    loss, log = settings.value
     try:
-        shard = checked_shard(chunk, y, share, loss, log, n_jobs=1)
+        shard = checked_shard(chunk, y, share, *settings.value, n_jobs=1)
     except ValueError as error:
-        raise ValueError(f"{error} (counting rows from row {start})") from None
+        error.args = (f"{error} (counting rows from row {start})",)
+        raise
     return replace(shard, columns=None) if shard.columns is chunk else shard
 
 

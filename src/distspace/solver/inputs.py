@@ -1,7 +1,6 @@
 """From what the user gives to checked rows."""
 
 import sys
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, issparse
 
 from distspace.losses import Loss, checked_labels
-from distspace.solver.likelihoods import as_likelihoods
+from distspace.solver.likelihoods import Names, as_likelihoods
 from distspace.solver.rows import Shard
 from distspace.solver.tiles import Computed
 from distspace.support.arrays import Array, checked_sample_weight
@@ -24,7 +23,7 @@ def with_known_shape(array: Any) -> Any:
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
 
-def named_columns(columns: Any) -> tuple[Any, tuple[Hashable, ...] | None]:
+def named_columns(columns: Any) -> tuple[Any, Names]:
     """The columns as an array of some kind, and their names if they came as a data frame."""
     names = None
     if hasattr(columns, "to_dask_array"):
@@ -49,7 +48,7 @@ def named_columns(columns: Any) -> tuple[Any, tuple[Hashable, ...] | None]:
     return columns, names
 
 
-def _frame_values(native: Any) -> tuple[Array, tuple[Hashable, ...]]:
+def _frame_values(native: Any) -> tuple[Array, Names]:
     import narwhals as nw
 
     frame = nw.from_native(native, eager_only=True)
@@ -93,20 +92,23 @@ def shares(sample_weight: ArrayLike | None, count: int) -> Array:
 
 
 def checked_shard(
-    columns: Any, y: Any, share: Array, loss: Loss, log: bool, n_jobs: int | None = None
+    columns: Any,
+    y: Any,
+    share: Array,
+    loss: Loss,
+    log: bool,
+    names: Names,
+    n_jobs: int | None = None,
 ) -> Shard:
     """Rows that this process can read, with checked targets."""
     if loss.needs_targets:
         y = loss.checked_targets(y, columns.shape[2:])
         return Shard(columns, y, share, loss, n_jobs=n_jobs)
     y = np.broadcast_to(0.0, len(share)) if y is None else checked_labels(y, columns.shape[2])
-    in_memory = type(columns) is np.ndarray
-    return as_likelihoods(Shard(columns, y, share, loss, n_jobs=n_jobs), log, in_memory)
+    return as_likelihoods(Shard(columns, y, share, loss, n_jobs=n_jobs), log, names)
 
 
-def checked_weights(
-    name: str, weights: Any, count: int, names: tuple[Hashable, ...] | None
-) -> Array:
+def checked_weights(name: str, weights: Any, count: int, names: Names) -> Array:
     """Non-negative weights, one a column, scaled to sum to one. Named ones are matched by name."""
     if hasattr(weights, "keys"):
         keys = names or range(count)

@@ -1,6 +1,6 @@
 """Columns of likelihoods: their checks, their scale, and keeping each row's likelihood off zero."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,18 +13,24 @@ from distspace.solver.tiles import Computed, dense, tile_of
 from distspace.support.arrays import Array
 
 Reader = Callable[[Any], Array]
+Names = tuple[Hashable, ...] | None
 
 
-def as_likelihoods(shard: Shard, log: bool, in_memory: bool) -> Shard:
+class LikelihoodError(ValueError):
+    """A row holds a value that is no likelihood, or has zero likelihood in every column."""
+
+
+def as_likelihoods(shard: Shard, log: bool, names: Names) -> Shard:
     """The shard with checked (N, n) likelihoods that neither overflow nor underflow."""
+    in_memory = type(shard.columns) is np.ndarray
     if len(shard.shape) == 3:
         shard = _recomputed(shard, partial(_of_labels, shard.columns, shard.y), in_memory)
     if log and issparse(shard.columns):
         raise ValueError("log-likelihoods cannot be sparse: an absent entry would stand for log 1")
     if log:
-        peaks = _per_row(shard, partial(_peaks, shard), ())
+        peaks = _per_row(shard, partial(_peaks, shard, names), ())
         shard = _divided(shard, np.where(peaks == -np.inf, 0, peaks), log, in_memory)
-    profile = _per_row(shard, partial(_profile, shard), (2,))
+    profile = _per_row(shard, partial(_profile, shard, names), (2,))
     sums = np.where(profile[:, 0] > 0, profile[:, 0], 1)
     if not 1e-100 < sums.min() <= sums.max() < 1e100:
         shard = _divided(shard, sums, log, in_memory)
@@ -66,35 +72,33 @@ def _per_row(shard: Shard, read: Reader, shape: tuple[int, ...]) -> Array:
     return values
 
 
-def _peaks(shard: Shard, rows: slice) -> Array:
+def _peaks(shard: Shard, names: Names, rows: slice) -> Array:
     values = shard.columns[rows]
     peaks: Array = values.max(axis=1)
     if not (peaks < np.inf).all():
-        raise _bad_entry(rows, values, ~(values < np.inf), "log-likelihoods must be below inf")
+        rule = "log-likelihoods must be finite, or -inf"
+        raise _bad_entry(rule, rows, names, values, ~(values < np.inf))
     return peaks
 
 
-def _profile(shard: Shard, rows: slice) -> Array:
+def _profile(shard: Shard, names: Names, rows: slice) -> Array:
     """Each row's sum and its mean column number. Refuses a row that cannot be likelihoods."""
     values, count = shard.columns[rows], shard.shape[1]
     sums, moments = values @ np.ones(count), values @ np.arange(float(count))
     if not (moments.max() < np.inf and sums.max() < np.inf and values.min() >= 0):
         values = dense(values)
         bad = ~((values >= 0) & (values < np.finfo(np.float64).max / count**2))
-        rule = "likelihoods must be finite and non-negative (log=True takes their logarithms)"
-        raise _bad_entry(rows, values, bad, rule)
+        raise _bad_entry("likelihoods must be finite and non-negative", rows, names, values, bad)
     if not sums.all() and (empty := (sums == 0) & (shard.share[rows] > 0)).any():
-        raise ValueError(
-            f"row {rows.start + empty.argmax()} has zero likelihood in every "
-            "column, so no weights explain it; if that is underflow, give logarithms with log=True"
-        )
+        row = rows.start + empty.argmax()
+        raise LikelihoodError(f"row {row} has zero likelihood in every column")
     return np.column_stack([sums, moments / np.where(sums > 0, sums, 1)])
 
 
-def _bad_entry(rows: slice, values: Array, bad: Array, rule: str) -> ValueError:
-    row, column = np.argwhere(bad)[0]
-    place = f"row {rows.start + row}, column {column}"
-    return ValueError(f"{rule}; {place} is {values[row, column]}")
+def _bad_entry(rule: str, rows: slice, names: Names, values: Array, bad: Array) -> LikelihoodError:
+    row, column = np.argwhere(bad)[0].tolist()
+    place = f"row {rows.start + row}, column {column if names is None else names[column]!r}"
+    return LikelihoodError(f"{rule}; {place} is {values[row, column]}")
 
 
 def missing_weight(shard: Shard, rows: slice, weights: Array) -> Array:

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, indexable
 from distspace.estimators.stacking.folds import dealt_folds
 from distspace.estimators.stacking.members import Members, fitted
 from distspace.estimators.stacking.weights import PENALTY, stacking_weights
-from distspace.losses import Loss, as_loss
+from distspace.losses import Loss, as_loss, unit_free_loss
 from distspace.support.arrays import Array, checked_sample_weight
 
 
@@ -175,12 +175,7 @@ class StackingRegressor(RegressorMixin, _Stacking):  # type: ignore[misc]
         return output[:, 0] if output.shape[1:] == (1,) else output
 
     def _problem(self, outputs: Array, y: Array) -> tuple[Array, Array, str | Loss]:
-        if self.loss not in ("huber", "quantile"):
-            return outputs, y, self.loss
-        # Their default widths suit residuals of about one, whatever the target's unit.
-        errors = np.abs(outputs - y[:, None]).swapaxes(0, 1).reshape(outputs.shape[1], -1)
-        unit = np.median(errors, axis=1).min() or errors.mean(axis=1).min() or 1.0
-        return outputs / unit, y / unit, self.loss
+        return outputs, y, unit_free_loss(outputs, y, self.loss)
 
 
 class StackingClassifier(ClassifierMixin, _Stacking):  # type: ignore[misc]
