@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.special import softmax
 
 import distspace as ds
+from distspace.estimators.mixing.families import KERNELS
+from distspace.estimators.mixing.summary import summarised
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -90,8 +93,26 @@ def test_intervals_cover_a_discrete_truth_and_means_shrink(dimensions):
     assert np.einsum("nk,nkp->np", prior.posterior(x), inside).min() >= 0.9
 
 
-def test_many_rows_are_binned_first_and_end_at_the_maximum():
-    x = np.random.default_rng(0).standard_t(5, 13_000) * 2
+@pytest.mark.parametrize("name", CASES)
+def test_a_summary_has_few_rows_and_the_same_mean_likelihoods(name):
+    rng = np.random.default_rng(0)
+    known = rng.integers(200, 400, 20_000) / (1 if name == "binomial" else 100)
+    x = {"poisson": rng.poisson(20 * known), "binomial": rng.binomial(known.astype(int), 0.97)}
+    kernel, weight = KERNELS[name](), rng.random(20_000)
+    rows = kernel.table(x.get(name, 2 * known * rng.normal(size=20_000)).astype(float), known)
+    kernel = kernel.bounded(rows, None)
+    few, weights = summarised(kernel, rows, weight)
+    w = np.quantile(kernel.modes(rows)[0], [0.5, 0.7, 0.9], axis=0)
+    assert len(few) < 4000
+    assert_allclose(
+        weights @ softmax(kernel.log_likelihoods(w, few), axis=1),
+        weight @ softmax(kernel.log_likelihoods(w, rows), axis=1),
+        rtol=1e-5,
+    )
+
+
+def test_many_rows_are_summarised_first_and_end_at_the_maximum():
+    x = np.random.default_rng(0).standard_t(5, 6000) * 2
     prior = ds.npmle(x)
     grid = stats.norm.pdf(x, np.linspace(x.min(), x.max(), 300)[:, None])
     assert (grid / np.exp(prior.log_likelihood(x))).mean(axis=1).max() < 1 + 2e-4
@@ -104,6 +125,32 @@ def test_a_kernel_of_the_users_own(tmp_path):
     ds.save(prior, tmp_path / "prior.dsm")
     loaded = ds.load(tmp_path / "prior.dsm", model=cauchy)
     assert_allclose(loaded.posterior_mean(X), prior.posterior_mean(X))
+
+
+def test_a_narrow_kernel_in_wide_bounds():
+    x = np.repeat([-300.0, 5, 400], [2, 2, 4]) + 1e-4 * np.tile([-1, 1], 4)
+    for kernel in (
+        lambda w, x: -(((x - w.T) / 1e-3) ** 2) / 2,
+        lambda w, x: np.where(abs(x - w.T) < 0.1, 0, -np.inf),
+    ):
+        prior = ds.npmle(x, kernel, bounds=[(-1000, 1000)])
+        best = kernel(np.zeros((1, 1)), 1e-4).item() + np.log([0.25] * 4 + [0.5] * 4)
+        assert_allclose(prior.log_likelihood(x), best, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "x", "known", "certain", "impossible"),
+    [
+        ("poisson", [0, 0], {}, 0, 3),
+        ("binomial", [0, 0], {"trials": 4}, 0, 1),
+        ("binomial", [4, 4], {"trials": 4}, 4, 3),
+    ],
+)
+def test_an_impossible_count_has_no_likelihood(kernel, x, known, certain, impossible):
+    prior = ds.npmle(x, kernel, **known)
+    assert_allclose(prior.log_likelihood([certain, impossible]), [0, -np.inf], atol=1e-12)
+    with pytest.raises(ValueError, match="row 1 has zero likelihood"):
+        prior.posterior_mean([certain, impossible])
 
 
 def test_the_plot_shows_the_atoms():
@@ -140,6 +187,7 @@ def test_standard_errors_are_never_assumed_after_a_fit_that_had_them_by_row():
         ([1, 4], "binomial", {"trials": 3}, "at most"),
         ([1, 2], "gamma", {}, "unknown kernel"),
         ([1, 2], cauchy, {}, "needs bounds"),
+        ([1, 2], lambda w, x: np.where(x == w.T, 0, -np.inf), {"bounds": [(0, 9)]}, "narrow"),
         ([1, 2], lambda w, x: w, {"bounds": [(0, 1)]}, "returned shape"),
     ],
 )

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import logsumexp, softmax
 
 from distspace.estimators.mixing.kernels import Kernel, require
 from distspace.mixture import Mixture
 from distspace.models.bounded.integrated import BasisComponents
 from distspace.support.arrays import Array, Seed, blocks
 from distspace.support.stored import stored
+from distspace.support.threads import thread_map
 
 
 @stored("mixing/distribution")
@@ -59,15 +59,15 @@ class MixingDistribution:
 
     def log_likelihood(self, x: ArrayLike, **known: Any) -> Array:
         """`log Σ_i α_i f(x | w_i)` for each row."""
-        return self._by_block(lambda joint: logsumexp(joint, axis=1), x, known)
+        return self._by_block(lambda _, marginal: marginal, x, known, possible=False)
 
     def posterior(self, x: ArrayLike, **known: Any) -> Array:
         """The probability of each atom given each row, (N, k)."""
-        return self._of_posterior(lambda posterior: posterior, x, known)
+        return self._by_block(lambda posterior, _: posterior, x, known)
 
     def posterior_mean(self, x: ArrayLike, **known: Any) -> Array:
         """`E[w | x]` for each row."""
-        return self._of_posterior(lambda posterior: posterior @ self.atoms, x, known)
+        return self._by_block(lambda posterior, _: posterior @ self.atoms, x, known)
 
     def posterior_interval(
         self, x: ArrayLike, level: float = 0.95, **known: Any
@@ -81,7 +81,7 @@ class MixingDistribution:
             raise ValueError(f"level must lie between 0 and 1, not {level}")
         tails = np.array([1 - level, 1 + level])[:, None] / 2
 
-        def ends(posterior: Array) -> Array:
+        def ends(posterior: Array, _: Array) -> Array:
             found = []
             for axis in self._components.basis.centres.T:
                 order = np.argsort(axis)
@@ -89,26 +89,31 @@ class MixingDistribution:
                 found.append(axis[order][(below[:, None] < tails).sum(axis=2)])
             return np.stack(found, axis=2)
 
-        both = self._shaped(self._of_posterior(ends, x, known))
+        both = self._shaped(self._by_block(ends, x, known))
         return both[:, 0], both[:, 1]
 
     def _shaped(self, values: Array) -> Array:
         return values[..., 0] if self.flat else values
 
-    def _of_posterior(self, function: Callable[[Array], Array], x: Any, known: Any) -> Array:
-        def of_joint(joint: Array) -> Array:
-            if not np.isfinite(joint.max(axis=1)).all():
-                raise ValueError("x holds a row that has zero likelihood at every atom")
-            return function(softmax(joint, axis=1))
-
-        return self._by_block(of_joint, x, known)
-
-    def _by_block(self, function: Callable[[Array], Array], x: Any, known: Any) -> Array:
+    def _by_block(
+        self, function: Callable[[Array, Array], Array], x: Any, known: Any, possible: bool = True
+    ) -> Array:
+        """`function` of the rows' posteriors and log-likelihoods. `possible` rows have both."""
         kernel, atoms = self._components.model, self._components.basis.centres
         X, prior = checked_table(kernel, x, known, self.default), np.log(self.weights)
-        parts = blocks(len(X), len(atoms), 1 << 17)
+
+        def of_block(rows: slice) -> Array:
+            joint = kernel.log_likelihoods(atoms, X[rows]) + prior
+            peaks = joint.max(axis=1)
+            if (lost := peaks == -np.inf).any() and possible:
+                row = rows.start + lost.argmax()
+                raise ValueError(f"row {row} has zero likelihood at every atom, so no posterior")
+            joint -= np.where(lost, 0, peaks)[:, None]
+            totals = np.maximum(np.exp(joint, out=joint).sum(axis=1), 1)
+            return function(joint / totals[:, None], peaks + np.log(totals))
+
         return np.concatenate(
-            [function(kernel.log_likelihoods(atoms, X[p]) + prior) for p in parts]
+            thread_map(of_block, blocks(len(X), len(atoms), 1 << 16), kernel.n_jobs)
         )
 
 

@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from distspace.estimators.mixing.distribution import MixingDistribution, checked_table
-from distspace.estimators.mixing.kernels import KERNELS, Kernel, OwnKernel
+from distspace.estimators.mixing.families import KERNELS, Family
+from distspace.estimators.mixing.kernels import Kernel
+from distspace.estimators.mixing.own import OwnKernel
+from distspace.estimators.mixing.summary import merged, summarised
 from distspace.fitting import fit
 from distspace.mixture import Mixture
 from distspace.models.bounded.integrated import BasisComponents
 from distspace.support.arrays import Array, Seed, checked_sample_weight
-
-MANY_ROWS = 12_000
 
 
 def npmle(
@@ -40,7 +41,7 @@ def npmle(
         bounds: One (low, high) a parameter. Only a kernel of your own needs them.
         sample_weight: The rows' weights.
         tol: Growth ends when rounds raise the mean log-likelihood by less than about this.
-            A fit from binned rows is kept if its estimated gap is under a thousand times this.
+            A fit to a summary of the rows is kept if its estimated gap is under 1,000 times this.
         max_steps: The most rounds of growth.
         progress: Show a progress bar, if standard error is a terminal.
         random_state: Seeds the search.
@@ -51,12 +52,13 @@ def npmle(
     model = OwnKernel(function=kernel) if callable(kernel) else KERNELS[kernel]()
     X = checked_table(model, x, known, model.default)
     weight = checked_sample_weight(sample_weight, len(X))
-    X, weight = _merged(X[weight > 0], weight[weight > 0])
+    X, weight = merged(X[weight > 0], weight[weight > 0])
     model = model.bounded(X, bounds)
     grow = partial(_grown, model, tol=tol, progress=progress, random_state=random_state)
-    if len(X) > MANY_ROWS and not callable(kernel) and X.shape[1] == 2:
-        # Grow on binned rows, then weigh and check the atoms on the rows themselves.
-        rough = grow(*_binned(X, weight), max_steps=max_steps)
+    summary = summarised(model, X, weight) if isinstance(model, Family) else (X, weight)
+    if len(X) > 500 + 2 * len(summary[0]):
+        # Grow on the summary, then weigh and check the atoms on the rows themselves.
+        rough = grow(*summary, max_steps=max_steps)
         mixture = replace(grow(X, weight, init=rough, max_steps=0), stopped=rough.stopped)
         if (mixture.estimated_gap or 0) > 1e3 * tol:
             mixture = grow(X, weight, init=mixture, max_steps=max_steps)
@@ -70,7 +72,7 @@ def npmle(
 
 def _grown(model: Kernel, X: Array, weight: Array, **options: Any) -> Mixture:
     """The fit, with its atoms in order and its loss in the likelihood's own unit."""
-    peaks = model.peaks(X)
+    peaks = model.modes(X)[1]
     for row in X[~np.isfinite(peaks)]:
         raise ValueError(f"no parameter within the bounds explains the row {row.tolist()}")
     inputs = np.column_stack([X, peaks])
@@ -88,23 +90,3 @@ def _grown(model: Kernel, X: Array, weight: Array, **options: Any) -> Mixture:
         history=mixture.history and replace(mixture.history, loss=mixture.history.loss - shift),
         rows=None,
     )
-
-
-def _binned(X: Array, weight: Array) -> tuple[Array, Array]:
-    """The mean row and total weight of cells that are narrow both in rank and in value."""
-    cells = np.zeros(len(X), np.intp)
-    for column, count in zip(X.T, (400, 30) if np.ptp(X[:, 1]) else (4000, 1), strict=True):
-        edges = np.quantile(column, np.linspace(0, 1, count // 2))
-        edges = np.union1d(edges, np.linspace(column.min(), column.max(), count // 2))
-        cells = cells * (len(edges) + 1) + np.searchsorted(edges, column)
-    totals = np.bincount(cells, weight)
-    sums = np.column_stack([np.bincount(cells, weight * column) for column in X.T])
-    return sums[totals > 0] / totals[totals > 0, None], totals[totals > 0]
-
-
-def _merged(X: Array, weight: Array) -> tuple[Array, Array]:
-    """The distinct rows and their total weights: counts repeat a great deal."""
-    order = np.lexsort(X.T)
-    X = X[order]
-    starts = np.flatnonzero(np.append(True, (X[1:] != X[:-1]).any(axis=1)))
-    return X[starts], np.add.reduceat(weight[order], starts)

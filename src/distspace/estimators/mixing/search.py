@@ -7,10 +7,12 @@ from distspace.models.base import Reweigh, Rows, Weighed
 from distspace.models.bounded.integrated import BasisComponents, Parametric
 from distspace.models.bounded.search import BoundedSearch
 from distspace.models.components import Components
-from distspace.support.arrays import Array
+from distspace.support.arrays import Array, blocks
+from distspace.support.threads import thread_map
 
 SCANNED_MODES = 48
 REFINEMENTS = 4
+BLOCK_ENTRIES = 1 << 16  # they stay in the cache
 
 
 class ModeSearch(BoundedSearch):
@@ -19,15 +21,20 @@ class ModeSearch(BoundedSearch):
     patience = 2
 
     def __init__(
-        self, model: Parametric, rows: Rows, rng: np.random.Generator, modes: Array
+        self,
+        model: Parametric,
+        rows: Rows,
+        rng: np.random.Generator,
+        modes: Array,
+        n_jobs: int | None,
     ) -> None:
         super().__init__(model, rows, rng)
-        self.modes = modes
+        self.modes, self.n_jobs = modes, n_jobs
         self.just_resumed = False
 
     def resume(self, earlier: Components) -> Components:
         self.just_resumed = True
-        return super().resume(earlier)
+        return earlier
 
     def slide(self, current: Weighed, reweigh: Reweigh) -> Weighed:
         """Atoms from an earlier fit have slid already, and on many rows it is the dearest part."""
@@ -65,6 +72,18 @@ class ModeSearch(BoundedSearch):
         for _ in range(REFINEMENTS):
             points, values, steps = self._refined(current, points, values, steps)
         return points, values
+
+    def _gradient(self, current: Weighed, points: Array) -> Array:
+        """Summed over blocks of rows, so that what a kernel needs of a row is found only once."""
+        flat, X, slope = points.reshape(-1, points.shape[-1]), current.rows.X, current.slope
+
+        def total(rows: slice) -> Array:
+            own = blocks(len(flat), rows.stop - rows.start, BLOCK_ENTRIES)
+            parts = [slope[rows] @ self.model.evaluate(flat[some], X[rows]) for some in own]
+            return np.concatenate(parts)
+
+        sums = thread_map(total, blocks(len(X), 1, 2048), self.n_jobs)
+        return np.asarray(sum(sums)).reshape(points.shape[:-1])
 
     def _distances(self, points: Array, others: Array) -> Array:
         return np.asarray(cdist(points / self.span, others / self.span))
