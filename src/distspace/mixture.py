@@ -1,9 +1,9 @@
 """The fitted distribution `ρ = Σ α_i φ_i`."""
 
-import math
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,10 +11,16 @@ from numpy.typing import ArrayLike
 
 from distspace.losses import Squared
 from distspace.models.base import Rows, Weighed, require_count
-from distspace.models.bounded.integrated import BasisComponents, Integrated, root_mean_square
+from distspace.models.bounded.integrated import (
+    BasisComponents,
+    Integrated,
+    require_width,
+    root_mean_square,
+)
 from distspace.models.bounded.sliding import slid
 from distspace.models.components import Components, Union
 from distspace.support.arrays import Array, Seed, require_array
+from distspace.support.partitions import first_row, in_blocks, is_lazy, map_partitions
 from distspace.support.stored import stored
 from distspace.weighing import limited, reweigher
 
@@ -83,7 +89,9 @@ class Mixture:
     def of(cls, mixtures: Sequence["Mixture"], weights: Array) -> Self:
         """The mixture of `mixtures`, which is a mixture too."""
         joined = [share * mix.weights for share, mix in zip(weights, mixtures, strict=True)]
-        return cls(Union(tuple(mix.components for mix in mixtures)), np.concatenate(joined))
+        inputs = next((mix.inputs for mix in mixtures if mix.inputs is not None), None)
+        parts = tuple(mix.components for mix in mixtures)
+        return cls(Union(parts), np.concatenate(joined), inputs=inputs)
 
     @classmethod
     def from_weighed(cls, solved: Weighed, **reports: Any) -> Self:
@@ -124,14 +132,21 @@ class Mixture:
         rng = np.random.default_rng(random_state)
         return self.components.sample(self._draw_indices(count, rng), rng)
 
-    def predict(self, X: Any, draws: int | None = None, random_state: Seed = None) -> Array:
-        """`E_{w~ρ} u_w(x)` for each row, or its Monte Carlo estimate from `draws` draws."""
-        self._require_inputs(X)
+    def predict(self, X: Any, draws: int | None = None, random_state: Seed = None) -> Any:
+        """`E_{w~ρ} u_w(x)` for each row, or its Monte Carlo estimate from `draws` draws.
+
+        A Dask array or frame gives a lazy Dask array. Every row gets the same draws.
+        """
+        require_width(X, self.inputs)
         if draws is None:
-            components, weights = self._support
-            return components.mean(weights, X)
-        rng = np.random.default_rng(random_state)
-        return self.components.sum_of_draws(self._draw_indices(draws, rng), X, rng) / draws
+            answer = partial(self._support[0].mean, self._support[1])
+        else:
+            rng = np.random.default_rng(random_state)
+            answer = partial(_mean_of_draws, self.components, self._draw_indices(draws, rng), rng)
+        if is_lazy(X):
+            row = first_row(X) if self.rows is None else self.rows.X[np.arange(1)]
+            return map_partitions(answer, X, answer(row))
+        return in_blocks(answer, X) if isinstance(X, np.memmap) and len(X) else answer(X)
 
     def density(self, w: ArrayLike, axes: int | Sequence[int] | None = None) -> Array:
         """`ρ` at the points `w`, (k, p); or its marginal over the parameters numbered in `axes`.
@@ -153,7 +168,7 @@ class Mixture:
         if X is None and self.rows is None:
             raise ValueError("this mixture holds no training rows; call compress(count, X)")
         if isinstance(components, Integrated) and X is not None:
-            self._require_inputs(X)
+            require_width(X, self.inputs)
             X = components.model.checked_inputs(X)
         rows = self.rows if X is None else None
         columns = components.columns(X if rows is None else rows.X)
@@ -173,13 +188,16 @@ class Mixture:
             raise TypeError("only a mixture over a TorchModel converts to PyTorch")
         return components.to_torch(weights)
 
-    def _require_inputs(self, X: Any) -> None:
-        if self.inputs is not None and (given := math.prod(np.shape(X)[1:])) != self.inputs:
-            raise ValueError(f"X has {given} columns; expected {self.inputs}")
-
     def _draw_indices(self, count: int, rng: np.random.Generator) -> Array:
         require_count("the number of draws", count)
         return rng.choice(len(self), size=count, p=self.weights)
+
+
+def _mean_of_draws(
+    components: Components, indices: Array, rng: np.random.Generator, X: Any
+) -> Array:
+    """The generator is copied, so that each partition of the rows gets the same draws."""
+    return components.sum_of_draws(indices, X, copy.deepcopy(rng)) / len(indices)
 
 
 def _density(

@@ -7,7 +7,7 @@ import numpy as np
 
 from distspace.models.base import Reweigh, Rows, Weighed
 from distspace.models.components import Components
-from distspace.solver import Solution, solve_quietly
+from distspace.solver import LikelihoodError, Solution, solve_quietly
 from distspace.support.arrays import Array
 
 SWAP_ROUNDS = 3
@@ -30,9 +30,10 @@ def weighed(components: Components, rows: Rows, columns: Array, init: Array | No
 
 def _tried(components: Components, rows: Rows, columns: Array, init: Array) -> Weighed:
     """`weighed`, with an infinite loss where some row is left without any likelihood."""
-    if not rows.loss.needs_targets and not np.isfinite(rows.objective(columns.mean(axis=1))):
+    try:
+        return weighed(components, rows, columns, init)
+    except LikelihoodError:
         return Weighed(components, rows, columns, init, np.inf, np.inf)
-    return weighed(components, rows, columns, init)
 
 
 def reweigher(rows: Rows) -> Reweigh:

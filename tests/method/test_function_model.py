@@ -151,6 +151,35 @@ def test_growth_does_no_worse_than_an_independent_solver_on_a_grid(loss):
     assert peer.fun * 0.97 < ds.fit(bumps, x, y, loss=loss, random_state=0).loss < peer.fun + 1e-7
 
 
+def spikes(w, X):
+    return np.exp(-0.5 * ((X - w.T) / 0.01) ** 2)
+
+
+@pytest.mark.parametrize("validation", [0, 0.5])
+def test_the_log_score_finds_rows_that_every_starting_point_misses(validation):
+    x, counts = np.array([3.0, 250, 251, 777, 901]), np.array([6, 4, 2, 1, 1])
+    narrow = ds.FunctionModel(spikes, [(0, 1000)])
+    options = {"loss": "log_score", "validation": validation, "random_state": 0}
+    mix = ds.fit(narrow, x.repeat(counts), **options)
+    nearest = np.abs(mix.components.basis.centres - x).argmin(axis=1)
+    np.testing.assert_allclose(np.bincount(nearest, mix.weights), counts / 14, atol=1e-6)
+    np.testing.assert_allclose(mix.predict(x), counts / 14, rtol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("basis", "message"),
+    [
+        (None, r"none of 262,144 points .* x = \[5.0\]"),
+        (ds.Basis.grid([(0, 1)], 3, "point"), "row 1 has zero likelihood"),
+        (ds.Basis.product([ds.Basis.grid([(0, 1)], 3, "point")]), "row 1 has zero likelihood"),
+    ],
+)
+def test_a_row_that_nothing_explains_is_named(basis, message):
+    with pytest.raises(ValueError, match=message) as raised:
+        ds.fit(ds.FunctionModel(spikes, [(0, 1)]), [0.5, 5], loss="log_score", basis=basis)
+    assert "log=True" not in str(raised.value)
+
+
 def test_limits_and_warm_starts():
     two = ds.fit(waves, t, ripples, max_components=2, random_state=0)
     three = ds.fit(waves, t, ripples, max_components=3, init=two, random_state=0)
@@ -227,6 +256,7 @@ def test_a_faulty_function_is_named_with_its_parameters(fn, message):
         ({"method": "projected-gradient"}, "fixed basis"),
         ({"init": np.ones(3)}, "must be a Mixture"),
         ({"validation": 1.5}, "validation"),
+        ({"validation": (np.ones((5, 2)), np.ones(5))}, "2 columns; expected 1"),
         ({"max_components": 0}, "max_components"),
         ({"device": "cuda"}, "runs on the CPU"),
         (

@@ -3,7 +3,12 @@ import pytest
 from scipy import stats
 
 import distspace as ds
-from distspace.models.bounded.integrated import BasisComponents
+from distspace.basis.envelopes import Gaussian
+from distspace.fitting.held_out import left_out_losses
+from distspace.models.base import Rows
+from distspace.models.bounded import BasisComponents
+from distspace.models.neuron.ridges import _gaussian_ramp
+from distspace.weighing import weighed
 
 
 def data(function, rows=400, inputs=1, noise=0.0):
@@ -34,6 +39,37 @@ def test_the_closed_form_is_the_average_over_offsets(shape):
     X, levels = 3 * X[:20], np.tile((np.arange(20_000)[:, None] + 0.5) / 20_000, 4)
     twin = [model.evaluate(basis.quantiles(np.full(20_000, i), levels), X) for i in range(4)]
     np.testing.assert_allclose(model.paired(basis).columns(X), np.mean(twin, axis=2).T, atol=1e-4)
+
+
+def test_the_tabulated_ramp_is_exact_to_round_off():
+    t = np.linspace(-9, 9, 9999).reshape(3, -1)
+    np.testing.assert_allclose(_gaussian_ramp(t), Gaussian().ramp(t), rtol=0, atol=1e-14)
+
+
+def test_any_start_gives_the_same_predictions_on_nearly_dependent_columns():
+    X, y, X_test, _ = data(wavy, 300)
+    starts, basis = np.random.default_rng(0).dirichlet(np.full(64, 0.3), 8), ds.Neuron.grid(32)
+    fits = [ds.fit(ds.Neuron(2000.0), X, y, basis=basis, init=start) for start in starts]
+    assert np.ptp([mix.predict(X_test) for mix in fits], axis=0).max() < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("loss", "outputs", "tolerance"),
+    [("squared", (), 1e-6), ("squared", (2,), 0.1), ("poisson", (), 0.1)],
+)
+def test_left_out_losses_are_those_of_solving_again_without_each_row(loss, outputs, tolerance):
+    rng = np.random.default_rng(0)
+    columns = rng.normal(size=(40, 3, *outputs))
+    y = ds.losses.as_loss(loss).response(columns.mean(axis=1)) * rng.uniform(
+        0.5, 1.5, (40, *outputs)
+    )
+    rows = Rows(columns, y, rng.uniform(1, 2, 40), ds.losses.as_loss(loss))
+    solved, twin = weighed(None, rows, columns, None), []
+    for row in range(40):
+        others = rows.take(np.delete(np.arange(40), row))
+        twin.append(weighed(None, others, others.X, None).weights @ columns[row])
+    optimism = left_out_losses(solved).sum() - solved.loss
+    assert optimism == pytest.approx(rows.objective(np.array(twin)) - solved.loss, rel=tolerance)
 
 
 @pytest.mark.parametrize(("scales", "shape"), [(0.2, "hat"), ([0, 0, 0.2], stats.logistic())])

@@ -106,19 +106,24 @@ def test_a_worker_killed_mid_solve(client, monkeypatch):
     assert_allclose(spread.weights, local.weights, atol=1e-6)
 
 
-@pytest.mark.parametrize("grown", [False, True])
-def test_fit_weighs_every_row_of_mapped_and_dask_inputs(scheduler, grown, tmp_path, monkeypatch):
-    monkeypatch.setattr("distspace.fitting.large.SAMPLE_ROWS", 300)
-    monkeypatch.setattr("distspace.fitting.large.PARTITION_ENTRIES", 20_000)
-    rng = np.random.default_rng(0)
-    x = rng.uniform(-2, 2, 3000).astype(np.float32)
-    y = (np.sin(2 * x) + np.sin(5 * x)) / 2 + 0.1 * rng.normal(size=3000)
-    np.save(tmp_path / "x.npy", x)
-    model = ds.FunctionModel(lambda w, X: np.sin(X @ w.T), [(1, 6)])
-    basis = None if grown else ds.Basis.grid(model.bounds, 12)
-    for X in (np.load(tmp_path / "x.npy", mmap_mode="r"), da.from_array(x, chunks=2000)):
-        mixture = ds.fit(model, X, y, basis=basis, random_state=0)
-        local = ds.solve(mixture.components.columns(x), y)
-        assert len(mixture.rows) == 300
-        assert mixture.loss == pytest.approx(local.loss, rel=1e-8)
-        assert_allclose(mixture.weights, local.weights, atol=1e-5)
+@pytest.mark.parametrize("method", ["grown", "Algorithm 1", "product"])
+def test_fit_and_predict_leave_the_rows_on_the_workers(client, method, monkeypatch):
+    monkeypatch.setattr("distspace.fitting.data.SAMPLE_ROWS", 300)
+    x = np.random.default_rng(0).uniform(-2, 2, 3000)
+    y, home = (np.sin(2 * x) + np.sin(5 * x)) / 2, os.getpid()
+
+    def waves(w, X):
+        assert len(X) <= 300 or os.getpid() != home
+        return np.sin(X @ w.T)
+
+    basis = ds.Basis.grid([(1, 6)], 6, "point")
+    options = {
+        "grown": {},
+        "Algorithm 1": {"basis": basis, "method": "projected-gradient"},
+        "product": {"basis": ds.Basis.product([basis])},
+    }[method]
+    X, model = da.from_array(x, chunks=1500), ds.FunctionModel(waves, [(1, 6)], nodes=64)
+    with dask.config.set(scheduler=client):
+        mixture = ds.fit(model, X, y + np.cos(40 * x), max_steps=2, random_state=0, **options)
+        errors = (mixture.predict(X) - y - np.cos(40 * x)).compute()
+    assert mixture.loss == pytest.approx(np.mean(errors**2), rel=1e-8)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -72,10 +73,11 @@ class Basis:
             raise ValueError("scales must not be negative")
         for index, _ in np.argwhere((self.centres < low) | (self.centres > high)):
             raise ValueError(f"centre {index}, {self.centres[index].tolist()}, is out of bounds")
-        for envelope, own in self.by_envelope():
-            below, above = map(envelope.cdf, self.limits(own))
-            for index, _ in np.argwhere(~(above > below)):
-                raise ValueError(f"component {own[index]} has no mass inside the bounds")
+        # Every component has at least `reach` of its scales within the bounds, on one side.
+        reach = (high - low).min() / 2 / (self.scales.max() or 1) * np.array([-1, 0, 1])
+        if not all((np.diff(envelope.cdf(reach)) > 0).all() for envelope in self.envelopes):
+            for index, _ in np.argwhere(~(self._cut[1] > 0)):
+                raise ValueError(f"component {index} has no mass inside the bounds")
 
     @classmethod
     def at(
@@ -172,17 +174,28 @@ class Basis:
             low, high = (self.bounds.T[:, None] - self.centres[indices]) / scales
         return np.where(scales > 0, low, -np.inf), np.where(scales > 0, high, np.inf)
 
+    @cached_property
+    def _cut(self) -> tuple[Array, Array]:
+        """Each envelope's probability below the bounds, and within them; each is (n, p)."""
+        below, mass = np.zeros(self.scales.shape), np.ones(self.scales.shape)
+        for envelope, own in self.by_envelope() if self.scales.any() else ():
+            below[own], above = map(envelope.cdf, self.limits(own))
+            mass[own] = above - below[own]
+        return below, mass
+
     def quantiles(self, indices: Array, levels: Array) -> Array:
         """For each of `indices`, the parameters at `levels`, (k, p), of that component's axes."""
-        points = self.centres[indices]
-        if not self.scales.any():
+        points = self.centres.take(indices, axis=0)
+        if not len(axes := np.flatnonzero(self.scales.any(axis=0))):
             return points
+        scales, below, mass = (a[:, axes].take(indices, axis=0) for a in (self.scales, *self._cut))
+        z = below + mass * levels[:, axes]
         for envelope, places in self.by_envelope(indices):
-            scales = self.scales[indices[places]]
-            below, above = map(envelope.cdf, self.limits(indices[places]))
-            z = envelope.ppf(below + levels[places] * (above - below))
-            points[places] += scales * np.where(scales > 0, z, 0)
-        return np.asarray(np.clip(points, *self.bounds.T))
+            own = slice(None) if len(places) == len(z) else places
+            z[own] = envelope.ppf(z[own])
+        moved = points[:, axes] + scales * np.where(scales > 0, z, 0)
+        points[:, axes] = np.clip(moved, *self.bounds[axes].T)
+        return points
 
     def sample(self, indices: Array, rng: np.random.Generator) -> Array:
         """One draw `w ~ φ_i` for each `i` of `indices`, of shape (k, p)."""
@@ -193,10 +206,11 @@ class Basis:
         axes = list(axes)
         result = np.empty((len(points), len(self)))
         for envelope, own in self.by_envelope():
-            below, above = map(envelope.cdf, self.limits(own))
-            centres, scales = self.centres[own][:, axes], self.scales[own][:, axes]
+            centres, scales, mass = (
+                a[own][:, axes] for a in (self.centres, self.scales, self._cut[1])
+            )
             along = envelope.pdf((points[:, None] - centres) / scales)
-            result[:, own] = (along / (scales * (above - below)[:, axes])).prod(axis=2)
+            result[:, own] = (along / (scales * mass)).prod(axis=2)
         low, high = self.bounds[axes].T
         return np.where(((low <= points) & (points <= high)).all(axis=1)[:, None], result, 0)
 

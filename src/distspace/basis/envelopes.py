@@ -83,7 +83,8 @@ class Hat(Envelope):
         return np.asarray(np.sign(level - 0.5) * (1 - np.sqrt(2 * np.minimum(level, 1 - level))))
 
     def ramp(self, t: Array) -> Array:
-        return np.asarray(np.maximum(t, 0) + self.pdf(t) ** 3 / 6)
+        height = self.pdf(t)
+        return np.asarray(np.maximum(t, 0) + height * height * height / 6)
 
 
 @_registered

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 
 from distspace.basis import ProductBasis
+from distspace.fitting.data import Data, LargeData, is_large
 from distspace.fitting.factorised import factorised
-from distspace.fitting.fixed import chosen_variant, solved
+from distspace.fitting.fixed import chosen_variant, require_memory, solved
 from distspace.fitting.growth import grown
-from distspace.fitting.large import is_large, sampled, weighed_on_all
 from distspace.fitting.running import Context
 from distspace.fitting.stochastic import ProjectedGradient, descended
 from distspace.losses import Loss, as_loss
 from distspace.mixture import Mixture
 from distspace.models.base import Model, Rows
 from distspace.models.bounded import BoundedModel
+from distspace.models.bounded.integrated import require_width
 from distspace.support.arrays import Seed
 from distspace.support.progress import progress_bar
 
@@ -85,31 +86,35 @@ def fit(
     with progress_bar("fitting", progress) as report:
         rng = np.random.default_rng(random_state)
         context = Context(rng, report, tol, max_steps, max_seconds, max_components)
-        data, loss = (X, y, sample_weight), as_loss(loss)
-        exact = method == "newton" and not isinstance(basis, ProductBasis)
-        large = exact and isinstance(model, BoundedModel) and is_large(X)
-        X, y, sample_weight = sampled(*data, rng) if large else data
-        model, rows = model.prepare(X, y, sample_weight, loss, device)
-        held_out = _held_out(model, validation, loss, device)
+        loss = as_loss(loss)
+        if isinstance(model, BoundedModel) and is_large(X):
+            data: Data = LargeData(model, (X, y, sample_weight), loss, device, context)
+        else:
+            data = Data(*model.prepare(X, y, sample_weight, loss, device))
+        model, rows = data.model, data.rows
+        held_out = _held_out(model, rows, validation, device)
         if basis is None:
             mixture = grown(model, rows, held_out, init and init.pruned(), context)
         elif isinstance(basis, ProductBasis):
-            return factorised(chosen_variant(model, basis, rows, 0), basis, rows, init, context)
+            return factorised(chosen_variant(model, basis, rows, 0), basis, data, init, context)
         else:
             components = chosen_variant(model, basis, rows, held_out).components(basis)
+            require_memory(components, rows)
             init = init.weights if isinstance(init, Mixture) else init
             if isinstance(method, ProjectedGradient):
-                return descended(components, rows, init, method, context)
+                return descended(components, data, init, method, context)
             mixture = solved(components, rows, init, context)
-        return weighed_on_all(mixture, *data, loss, context) if large else mixture
+        return data.weighed_on_all(mixture, context, grown=basis is None)
 
 
-def _held_out(model: Model, validation: Any, loss: Loss, device: Any) -> float | Rows:
+def _held_out(model: Model, rows: Rows, validation: Any, device: Any) -> float | Rows:
     if isinstance(validation, tuple | list):
         X, y = validation
-        return model.prepare(X, y, None, loss, device)[1]
+        if isinstance(model, BoundedModel):
+            require_width(X, rows.X.shape[1])
+        return model.prepare(X, y, None, rows.loss, device)[1]
     if not isinstance(validation, Real | None):  # a loader, which holds its own targets
-        return model.prepare(validation, None, None, loss, device)[1]
+        return model.prepare(validation, None, None, rows.loss, device)[1]
     share = model.validation if validation is None else validation
     if not 0 <= float(share) < 1:
         raise ValueError(f"validation must be a share from 0 up to 1, or (X, y); not {share!r}")

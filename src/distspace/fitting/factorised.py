@@ -1,19 +1,23 @@
 """A product of mixtures, solved one block at a time. The whole problem is not convex."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from distspace.basis import ProductBasis
+from distspace.fitting.data import Data
 from distspace.fitting.running import REASONS, Context
+from distspace.losses import Loss
 from distspace.mixture import Mixture
-from distspace.models.base import Model, Rows, Weighed
+from distspace.models.base import Model
 from distspace.models.bounded.integrated import Parametric
 from distspace.models.bounded.product import Product
+from distspace.solver import LikelihoodError
 from distspace.solver.inputs import checked_weights
 from distspace.support.arrays import Array
-from distspace.weighing import solve_on
 
 SWEEPS = 100
 
@@ -21,9 +25,8 @@ SWEEPS = 100
 @dataclass(frozen=True, eq=False)
 class _Sweep:
     product: Product
-    prediction: Array
     loss: float
-    block_gap: float = np.nan  # the largest gap that a block had before its solve
+    block_gap: float = np.nan  # the most that one block could gain, to first order
     converged: bool = False
 
     @property
@@ -32,7 +35,7 @@ class _Sweep:
 
 
 def factorised(
-    model: Model, basis: ProductBasis, rows: Rows, init: Any, context: Context
+    model: Model, basis: ProductBasis, data: Data, init: Any, context: Context
 ) -> Mixture:
     """Sweep over the blocks until a sweep gains nothing.
 
@@ -53,22 +56,20 @@ def factorised(
     tol = context.tolerance(1e-4)
 
     def scored(product: Product) -> _Sweep:
-        prediction = product.columns(rows.X)[:, 0]
-        return _Sweep(product, prediction, rows.objective(prediction))
+        return _Sweep(product, data.solve(product.columns, None, max_steps=0).loss)
 
     def improved(state: _Sweep, factor: int) -> tuple[_Sweep, float]:
-        weights = state.product.factors[factor]
-        columns = state.product.derivative(factor, rows.X, context.rng)
-        columns += (state.prediction - np.tensordot(columns, weights, axes=(1, 0)))[:, None]
-        if not rows.loss.needs_targets:  # a linearised likelihood may dip below zero
-            np.maximum(columns, 0, out=columns)
-        gap = Weighed.at(state.product, rows, columns, weights).gap
-        target = solve_on(rows, columns, tol=tol / 10).weights
+        weights, seed = state.product.factors[factor], int(context.rng.integers(1 << 32))
+        columns_of = partial(_linearised, state.product, factor, seed, data.rows.loss)
+        target = data.solve(columns_of, None, tol=tol / 10)
+        gap = max(state.loss - target.loss, 0) + target.gap
         for share in (1, 0.5, 0.25, 0.1):
             trial = list(state.product.factors)
-            trial[factor] = (1 - share) * weights + share * target
-            if (moved := scored(replace(state.product, factors=tuple(trial)))).loss < state.loss:
-                return moved, gap
+            trial[factor] = (1 - share) * weights + share * target.weights
+            with suppress(LikelihoodError):  # an infinite loss
+                moved = scored(replace(state.product, factors=tuple(trial)))
+                if moved.loss < state.loss:
+                    return moved, gap
         return state, gap
 
     def sweep(before: _Sweep) -> _Sweep:
@@ -85,4 +86,9 @@ def factorised(
     context.warn_if_cut_short(status)
     stopped = REASONS.get(status, "no single block gains more")
     mixture = Mixture(last.product, np.ones(1), last.loss, stopped=stopped, history=context.history)
-    return mixture.measured_on(rows)
+    return mixture.measured_on(data.rows)
+
+
+def _linearised(product: Product, factor: int, seed: int, loss: Loss, X: Any) -> Array:
+    columns = product.linearised(factor, seed, X)
+    return columns if loss.needs_targets else np.maximum(columns, 0)  # it may dip below zero

@@ -1,20 +1,23 @@
 """A given basis, solved exactly: each column is computed once."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from distspace.fitting.held_out import held_out_gain, held_out_losses
 from distspace.fitting.running import Context, reported
+from distspace.losses import Squared
 from distspace.mixture import Mixture
 from distspace.models.base import Model, Rows, Weighed
 from distspace.models.components import Components
 from distspace.solver.api import MAX_STEPS
-from distspace.support.arrays import Array
 from distspace.weighing import limited, solve_on
 
 PATIENCE = 3
+ROUGH_GAP = 1e-8  # a share of the loss; only round-off leaves a solve that converged above it
+POLISH_COST = 1 << 30  # rows × columns²
 
 
 def chosen_variant(model: Model, basis: Any, rows: Rows, validation: float | Rows) -> Model:
@@ -26,10 +29,11 @@ def chosen_variant(model: Model, basis: Any, rows: Rows, validation: float | Row
         held_out = validation
     else:
         rows, held_out = rows.split(validation, np.random.default_rng(0))
-    best, best_losses, weights = 0, np.array([np.inf]), None
+    best, best_losses, weights = 0, np.full(len(held_out), np.inf), None
     for place, variant in enumerate(variants):
         components = variant.components(basis)
-        weights = solve_on(rows, columns_in_memory(components, rows), weights).weights
+        require_memory(components, rows)
+        weights = solve_on(rows, components.columns(rows.X), weights).weights
         losses = held_out_losses(components, weights, held_out)
         if held_out_gain(best_losses, losses) > 0:
             best, best_losses = place, losses
@@ -38,31 +42,54 @@ def chosen_variant(model: Model, basis: Any, rows: Rows, validation: float | Row
     return variants[best]
 
 
-def columns_in_memory(components: Components, rows: Rows) -> Array:
-    """The columns, or an error at once if they cannot fit."""
+def require_memory(components: Components, rows: Rows) -> None:
+    """Refuse, at once, columns that cannot fit."""
     size = 8 * len(components) * rows.y.size
     if os.name == "posix" and size > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
         raise ValueError(
             f"{len(components):,} components on {len(rows):,} rows need {size / 1e9:,.0f} GB, more "
             "than this machine's memory; use a smaller basis, or give none and let fit grow one"
         )
-    return components.columns(rows.X)
 
 
 def solved(components: Components, rows: Rows, init: Any, context: Context) -> Mixture:
     """The best weights, one for each of `components`."""
-    columns = columns_in_memory(components, rows)
+    columns = components.columns(rows.X)
+    tol = context.tolerance(1e-10)
     solution = solve_on(
         rows,
         columns,
         init,
-        tol=context.tolerance(1e-10),
+        tol=tol,
         max_steps=MAX_STEPS if context.max_steps is None else context.max_steps,
         max_seconds=context.seconds_left,
         callback=lambda loss, gap, weights: context.note(loss, gap, int(np.count_nonzero(weights))),
     )
     stopped = reported(solution)
     result = Weighed(components, rows, columns, solution.weights, solution.loss, solution.gap)
+    if solution.converged and solution.gap > max(tol, ROUGH_GAP) * solution.loss > 0:
+        result = _polished(result)
     if context.max_components is not None:
         result = limited(result, context.max_components)
     return Mixture.from_weighed(result, stopped=stopped, history=context.history)
+
+
+def _polished(rough: Weighed) -> Weighed:
+    """Least squares again, without squaring the condition of nearly dependent columns.
+
+    With `QR = Ψ − y`, the `v ≥ 0` that minimises `‖Rv‖² + c²(Σv − 1)²` is a multiple of `α`.
+    """
+    rows, count = rough.rows, len(rough.weights)
+    if not isinstance(rows.loss, Squared) or (rows.y.size + count) * count**2 > POLISH_COST:
+        return rough
+    from scipy.optimize import nnls
+
+    root = np.linalg.qr(rows.whitened(rows.y, rough.columns - rows.y[:, None]), mode="r")
+    system = np.vstack([root / np.abs(root).max(), np.ones(count)])
+    try:
+        weights = nnls(system, np.arange(len(system)) == len(root), maxiter=100 * count)[0]
+    except RuntimeError:  # its step limit
+        return rough
+    exact = Weighed.at(rough.components, rows, rough.columns, weights / weights.sum())
+    # The loss is no higher, so the earlier gap still bounds it.
+    return replace(exact, gap=min(exact.gap, rough.gap)) if exact.loss <= rough.loss else rough

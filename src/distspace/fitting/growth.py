@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distspace.fitting.held_out import held_out_gain, held_out_losses
+from distspace.fitting.held_out import held_out_gain, held_out_losses, left_out_losses
 from distspace.fitting.running import REASONS, Context
 from distspace.mixture import Mixture
-from distspace.models.base import Model, Rows, Search, Weighed
+from distspace.models.base import FAINT, Model, Rows, Search, Weighed
 from distspace.models.components import Components
 from distspace.support.arrays import Array
 from distspace.weighing import limited, reweigher, weighed
@@ -22,6 +22,7 @@ class Round:
     Attributes:
         offered: The components before pruning; `current` has the weighted ones.
         held_out_losses: Each held-out row's part of their loss; None if none are held out.
+        pooled_losses: The same, and each other row's when it is left out, where that can be told.
         stale: How many rounds in a row, up to this one, have gained nothing.
         ended: Why growth should end here, if it should.
     """
@@ -30,6 +31,7 @@ class Round:
     offered: Components
     weights: Array
     held_out_losses: Array | None
+    pooled_losses: Array | None
     stale: int = 0
     ended: str | None = None
 
@@ -42,12 +44,15 @@ class Round:
         gain = (other.loss - self.loss) / (abs(self.loss) or 1)
         if self.held_out_losses is None or other.held_out_losses is None:
             return gain
+        pairs = [(other.held_out_losses, self.held_out_losses)]
+        if other.pooled_losses is not None and self.pooled_losses is not None:
+            pairs.append((other.pooled_losses, self.pooled_losses))
         # Fitting noise gains about 1/N for each component added. Far more than that is signal,
-        # which few held-out rows should not veto on a near tie.
+        # which a few rows should not veto on a near tie.
         added = max(len(self.current.weights) - len(other.current.weights), 0)
         if gain * len(self.current.rows) > 10 * (added + 1):
-            return held_out_gain(other.held_out_losses, self.held_out_losses, margin=0)
-        return held_out_gain(other.held_out_losses, self.held_out_losses)
+            return max(held_out_gain(*pair, margin=0) for pair in pairs)
+        return held_out_gain(*pairs[-1])
 
     @property
     def converged(self) -> bool:
@@ -60,7 +65,10 @@ class Round:
 
 
 class Growth:
-    """Rounds that solve weights on `rows`, remembering the best by `held_out` or by the loss."""
+    """Rounds that solve weights on `rows`, remembering the best by `held_out` or by the loss.
+
+    With `pools`, the rows of `rows` have a say too, each as if it had been left out.
+    """
 
     def __init__(
         self,
@@ -69,13 +77,14 @@ class Growth:
         held_out: Rows | None,
         context: Context,
         start: Mixture | None,
+        pools: bool = False,
     ) -> None:
         self.search, self.rows, self.held_out, self.context = search, rows, held_out, context
         self.tol = context.tolerance(search.tol)
+        self.pools = pools and start is None and context.max_components is None
         first = search.first() if start is None else search.resume(start.components)
-        init = None if start is None else _padded(start.weights, len(first))
-        columns = first.columns(rows.X)
-        self.best = self._settled(weighed(first, rows, columns, init))
+        init = None if start is None else start.weights
+        self.best = self._settled(_covering(search, first, rows, init))
         # A loss that falls towards zero never stops gaining: compare it with where it began.
         # A search's own `tol` may be coarse, and its start untrained, so that is not used here.
         self.exact = context.tolerance(Search.tol) ** 2 * abs(self.best.loss)
@@ -92,11 +101,18 @@ class Growth:
             if self.context.seconds_left > 0:
                 current = self.search.slide(current, reweigher(self.rows))
         offered = solved if current is kept and limit is None else current
-        losses = None
+        losses = pooled = None
         if self.held_out is not None:
             losses = held_out_losses(current.components, current.weights, self.held_out)
+            if (
+                self.pools
+                and self.search.blind
+                and (left_out := left_out_losses(current)) is not None
+            ):
+                ratio = self.held_out.weights.sum() / self.rows.weights.sum()
+                pooled = np.concatenate([left_out, ratio * losses])
         current = current if self.search.prunes else offered
-        return Round(current, offered.components, offered.weights, losses)
+        return Round(current, offered.components, offered.weights, losses, pooled)
 
     def step(self, last: Round) -> Round | None:
         current = last.current
@@ -148,7 +164,8 @@ def grown(
     if model.weighs_held_out:
         growth = Growth(search, held_out or growing, None, context, start)
     else:
-        growth = Growth(search, growing, held_out, context, start)
+        pools = not isinstance(validation, Rows)
+        growth = Growth(search, growing, held_out, context, start, pools)
     last, status = context.run(growth.best, growth.step, search.max_rounds)
     context.warn_if_cut_short(status)
 
@@ -159,13 +176,27 @@ def grown(
         last_basis, init = (
             (best.offered, best.weights) if small else (final.components, final.weights)
         )
-        final = weighed(last_basis, rows, last_basis.columns(rows.X), init).pruned()
+        final = _covering(search, last_basis, rows, init).pruned()
+        if context.max_components is not None:
+            final = limited(final, context.max_components)
     return Mixture.from_weighed(
         final,
         estimated_gap=search.estimated_gap(final),
         stopped=last.ended or REASONS.get(status, "the search has no more components"),
         history=context.history,
     )
+
+
+def _covering(search: Search, components: Components, rows: Rows, init: Array | None) -> Weighed:
+    """`components` weighed, with more where the log score finds a row without likelihood."""
+    columns = components.columns(rows.X)
+    if not rows.loss.needs_targets and columns.ndim == 2:
+        missed = np.flatnonzero(columns.max(axis=1) <= FAINT)
+        if len(missed) and (new := search.explaining(rows.X[missed])) is not None:
+            components = search.join(components, new)
+            columns = np.concatenate([columns, new.columns(rows.X)], axis=1)
+    init = None if init is None else _padded(init, len(components))
+    return weighed(components, rows, columns, init)
 
 
 def _padded(weights: Array, count: int) -> Array:

@@ -1,12 +1,15 @@
 """Choose between a simpler and a richer mixture on held-out rows."""
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
-from distspace.models.base import Rows
+from distspace.models.base import Rows, Weighed
 from distspace.models.components import Components
 from distspace.support.arrays import Array
 
 STANDARD_ERRORS = 0.5  # by which the richer one must win: a near tie is usually overfitting
+LEAVE_OUT_COST = 1 << 27  # rows × components²
+LEAST_SLACK = 0.5
 
 
 def held_out_losses(components: Components, weights: Array, rows: Rows) -> Array:
@@ -16,12 +19,41 @@ def held_out_losses(components: Components, weights: Array, rows: Rows) -> Array
     return np.asarray(rows.shares * rows.loss.value(rows.y, prediction))
 
 
+def left_out_losses(solved: Weighed) -> Array | None:
+    """Each row's part of the mean loss had the weights been solved without it; None if too dear.
+
+    It is one Newton step from the solution, over the weights in use (approximate leave-one-out).
+    With `D` their directions, `H` the Hessian along those and `h` the row's leverage, the row's
+    prediction moves by `D H⁻¹ Dᵀ J' / (1 − h)`.
+    """
+    rows, count = solved.rows, len(solved.weights) - 1
+    if not count < len(rows) / 4 or solved.prediction.size * count**2 > LEAVE_OUT_COST:
+        return None
+    prediction = solved.prediction
+    if count:
+        directions = np.diff(solved.columns, axis=1)
+        whitened = rows.whitened(prediction, directions)
+        root = np.asarray(np.linalg.qr(whitened, mode="r"))
+        if not root.diagonal().all():
+            return None
+        inverse = solve_triangular(root, np.eye(count))
+        leverage = np.square(whitened @ inverse).reshape(*prediction.shape, count).sum(axis=-1)
+        along = np.moveaxis(directions, 1, -1).reshape(-1, count) @ inverse
+        along = along.reshape(len(rows), -1, count)
+        pull = solved.slope.reshape(len(rows), 1, -1) @ along
+        move = (along * pull).sum(axis=2).reshape(prediction.shape)
+        prediction = prediction + move / np.maximum(1 - leverage, LEAST_SLACK)
+    return np.asarray(rows.shares * rows.loss.value(rows.y, prediction))
+
+
 def held_out_gain(simpler: Array, richer: Array, margin: float = STANDARD_ERRORS) -> float:
     """The fall in loss that chance does not explain, as a share of the loss."""
-    if not np.isfinite(richer).all():
+    fits, fitted = np.isfinite(richer), np.isfinite(simpler)
+    if fits.sum() != fitted.sum():  # the log score is infinite on a row without likelihood
+        return np.inf if fits.sum() > fitted.sum() else -np.inf
+    if not (both := fits & fitted).any():
         return -np.inf
-    if not np.isfinite(simpler).all():
-        return np.inf
+    simpler, richer = simpler[both], richer[both]
     falls = simpler - richer
     chance = margin * falls.std() * np.sqrt(len(falls))
     return float((falls.sum() - chance) / (abs(richer.sum()) or 1))

@@ -1,14 +1,16 @@
 """Algorithm 1 of the paper: projected gradient descent with Monte Carlo gradients."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from distspace.fitting.fixed import columns_in_memory
+from distspace.fitting.data import Data
 from distspace.fitting.running import REASONS, Context
 from distspace.mixture import Mixture
-from distspace.models.base import Rows, Weighed, require_count
+from distspace.models.base import Rows, require_count
 from distspace.models.components import Components
 from distspace.solver import project_simplex
 from distspace.solver.inputs import checked_weights
@@ -46,16 +48,16 @@ class ProjectedGradient:
         else:
             batch, inflation = rows, 1.0
 
-        def columns(indices: Array, repeats: int = 1) -> Array:
-            values = (
-                components.evaluate(components.sample(indices, rng), batch.X)
-                for _ in range(repeats * self.draws)
-            )
-            return np.asarray(sum(values) / (repeats * self.draws))
+        def mean_of(use: Callable[[Array], Array], indices: Array, repeats: int = 1) -> Array:
+            """The mean of `use` over draws of the columns at `indices`, as the last axis."""
+            count = repeats * self.draws
+            draws = (components.sample(indices, rng) for _ in range(count))
+            values = (np.moveaxis(components.evaluate(w, batch.X), 1, -1) for w in draws)
+            return np.asarray(sum(map(use, values)) / count)
 
         def prediction(repeats: int) -> Array:
             used = np.flatnonzero(weights)
-            return np.tensordot(columns(used, repeats), weights[used], axes=(1, 0))
+            return mean_of(lambda columns: columns @ weights[used], used, repeats)
 
         estimate = prediction(1)
         slope = batch.slope(estimate)
@@ -66,8 +68,8 @@ class ProjectedGradient:
             left, right = prediction(2**level), prediction(2**level)
             term = batch.slope((left + right) / 2) - (batch.slope(left) + batch.slope(right)) / 2
             slope += term / ((1 - LEVEL_ODDS) * LEVEL_ODDS**level)
-        fresh = np.moveaxis(columns(np.arange(len(weights))), 1, -1)
-        return inflation * np.tensordot(slope, fresh, axes=slope.ndim), batch.objective(estimate)
+        gradient = mean_of(partial(np.tensordot, slope, axes=slope.ndim), np.arange(len(weights)))
+        return inflation * gradient, batch.objective(estimate)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,21 +89,21 @@ class _Descent:
 
 
 def descended(
-    components: Components, rows: Rows, init: Any, method: ProjectedGradient, context: Context
+    components: Components, data: Data, init: Any, method: ProjectedGradient, context: Context
 ) -> Mixture:
     """Run to the step or time limit, then measure the loss and the gap on the full columns.
 
     The step is `D/√(Σ‖g‖²)`, with `D = √2` the simplex's diameter (AdaGrad). The iterates are
     averaged, late ones counting most. The expected excess loss falls as `steps^−1/2`.
     """
-    count = len(components)
+    count, pools = len(components), data.pools(method.batch_size)
     start = (
         np.full(count, 1 / count) if init is None else checked_weights("init", init, count, None)
     )
 
     def estimate(weights: Array) -> tuple[Array, float]:
         with np.errstate(divide="ignore", invalid="ignore"):
-            gradient, loss = method.gradient(components, weights, rows, context.rng)
+            gradient, loss = method.gradient(components, weights, next(pools), context.rng)
         if not np.isfinite(gradient).all():
             raise FloatingPointError(
                 "Algorithm 1 met a gradient that is not finite, as the log score does where a row "
@@ -117,6 +119,8 @@ def descended(
         return _Descent(weights, *estimate(weights), average, state.steps + 1, squares)
 
     last, status = context.run(_Descent(start, *estimate(start), start), step, STEPS)
-    weights = last.average / last.average.sum()
-    final = Weighed.at(components, rows, columns_in_memory(components, rows), weights)
-    return Mixture.from_weighed(final, stopped=REASONS[status], history=context.history)
+    final = data.solve(components.columns, last.average, max_steps=0)
+    reports: dict[str, Any] = {"stopped": REASONS[status], "history": context.history}
+    return Mixture(components, final.weights, final.loss, final.gap, **reports).measured_on(
+        data.rows
+    )

@@ -12,6 +12,8 @@ from distspace.losses import Loss
 from distspace.models.components import Components, Union
 from distspace.support.arrays import Array, per_row
 
+FAINT = 1e-280  # a smaller likelihood counts as none: its reciprocal, `J'`, would overflow
+
 
 def require_count(name: str, value: int, most: float = np.inf) -> None:
     """Refuse anything but an integer from 1 to `most`."""
@@ -95,11 +97,11 @@ class Weighed:
         """`J'` at the prediction."""
         return self.rows.slope(self.prediction)
 
-    def gradient(self, columns: Array) -> Array:
+    def gradient(self, columns: Array, rows: slice = slice(None)) -> Array:
         """`Ψᵀ J'` for any columns on these rows: the lower, the more a column would help."""
         if columns.ndim == 2:
-            return np.asarray(self.slope @ columns)
-        return np.asarray(np.einsum("nc,nkc->k", self.slope, columns))
+            return np.asarray(self.slope[rows] @ columns)
+        return np.asarray((columns @ self.slope[rows, :, None]).sum(axis=(0, 2)))
 
     def gap_to(self, lowest: float) -> float:
         """The gap once a column of gradient `lowest` is offered too."""
@@ -129,6 +131,7 @@ class Search(ABC):
         max_rounds: Growth ends after this many rounds, unless `fit` is given another limit.
         prunes: Whether components of zero weight are dropped after each round.
         exact_loss: A loss this low ends growth, even if the first components were nearly as good.
+        blind: Whether every component so far was placed without looking at the targets.
     """
 
     patience = 3
@@ -136,6 +139,7 @@ class Search(ABC):
     max_rounds = 200
     prunes = True
     exact_loss = 0.0
+    blind = False
 
     @abstractmethod
     def first(self) -> Components:
@@ -148,6 +152,10 @@ class Search(ABC):
     def resume(self, earlier: Components) -> Components:
         """The components to start from, given those of an earlier fit, which come first."""
         return self.join(earlier, self.first())
+
+    def explaining(self, X: Any) -> Components | None:
+        """For the log score: components that give each row of `X` a likelihood, if it can look."""
+        return None
 
     def join(self, old: Components, new: Components) -> Components:
         """`old`, then `new`, as one set."""

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from distspace.support.partitions import is_lazy, map_partitions
+
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
@@ -12,30 +14,12 @@ def by_partition(method: Method) -> Method:
 
     @functools.wraps(method)
     def predict(estimator: Any, X: Any, *args: Any, **options: Any) -> Any:
-        if not hasattr(X, "__dask_graph__"):
-            return method(estimator, X, *args, **options)
-        import dask.array
-        from dask.delayed import delayed
+        def answer(part: Any) -> Any:
+            return method(estimator, part, *args, **options)
 
-        if hasattr(X, "chunks"):
-            X = X.rechunk({1: -1})
-            parts, lengths = X.to_delayed().ravel(), X.chunks[0]
-        else:
-            parts, lengths = X.to_delayed(), [float("nan")] * X.npartitions
+        if not is_lazy(X):
+            return answer(X)
         # A row of missing values shows the shape and type of an answer, without touching the data.
-        blank = method(estimator, [[None] * estimator.n_features_in_], *args, **options)
-
-        def answer(model: Any, part: Any) -> Any:
-            return method(model, part, *args, **options) if len(part) else blank[:0]
-
-        shared = delayed(estimator, traverse=False)  # sent to each worker once
-        return dask.array.concatenate(
-            [
-                dask.array.from_delayed(
-                    delayed(answer)(shared, part), (length, *blank.shape[1:]), blank.dtype
-                )
-                for part, length in zip(parts, lengths, strict=True)
-            ]
-        )
+        return map_partitions(answer, X, answer([[None] * estimator.n_features_in_]))
 
     return cast(Method, predict)

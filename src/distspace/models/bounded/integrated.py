@@ -1,15 +1,18 @@
 """A function of bounded parameters, paired with a basis: columns by fixed quadrature."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from distspace.basis import Basis
+from distspace.models.base import require_count
 from distspace.models.components import Components
-from distspace.support.arrays import Array, blocks
+from distspace.support.arrays import BLOCK_ENTRIES, Array, blocks
 from distspace.support.stored import stored
 
 NODES_BY_AXES = {0: 1, 1: 16, 2: 64, 3: 125}
@@ -18,6 +21,13 @@ CALL_ENTRIES = 1 << 16  # values asked of the function at once: they stay in the
 CALL_ROWS = 4096
 MOST_NODES = 1 << 20
 ATOM_WIDTH = 0.01
+
+
+def calls(rows: int, count: int, nodes: int = 1) -> Iterator[tuple[slice, slice]]:
+    """Blocks of rows, and of `count` sets of `nodes` parameter vectors, to evaluate at once."""
+    for part in blocks(rows, min(count * nodes, CALL_ENTRIES // CALL_ROWS), CALL_ENTRIES):
+        for own in blocks(count, (part.stop - part.start) * nodes, CALL_ENTRIES):
+            yield part, own
 
 
 class Parametric(ABC):
@@ -55,23 +65,24 @@ class Parametric(ABC):
         """`Σ_m weights[i, m]·u(points[i, m], x)` for each row and each `i`, in small blocks."""
         result = None
         count, nodes = weights.shape
-        for rows in blocks(len(X), 1, CALL_ROWS):
-            height = rows.stop - rows.start
-            for own in blocks(count, height * nodes, CALL_ENTRIES):
-                total = None
-                for part in blocks(nodes, height, CALL_ENTRIES):
-                    w = points[own, part]
-                    values = self.evaluate(w.reshape(-1, w.shape[2]), X[rows])
-                    if nodes > 1:
-                        values = values.reshape(height, *w.shape[:2], *values.shape[2:])
-                        values = np.einsum("nkm...,km->nk...", values, weights[own, part])
-                    total = values if total is None else total + values
-                assert total is not None
-                if result is None:
-                    result = np.empty((len(X), count, *total.shape[2:]))
-                result[rows, own] = total
+        for rows, own in calls(len(X), count, nodes):
+            parts = blocks(nodes, rows.stop - rows.start, CALL_ENTRIES)
+            sums = (self._summed(points[own, part], weights[own, part], X[rows]) for part in parts)
+            total = sum(sums, start=next(sums))
+            if result is None:
+                result = np.empty((len(X), count, *total.shape[2:]))
+            result[rows, own] = total
         assert result is not None
         return result
+
+    def _summed(self, points: Array, weights: Array, X: Array) -> Array:
+        values = self.evaluate(points.reshape(-1, points.shape[2]), X)
+        if weights.shape[1] == 1 and (weights == 1).all():
+            return values
+        values = values.reshape(len(X), *weights.shape, *values.shape[2:])
+        if values.ndim == 4:
+            return np.asarray((weights[:, None] @ values)[:, :, 0])
+        return np.asarray((values.swapaxes(0, 1) @ weights[:, :, None])[..., 0].T)
 
     def at(self, w: Array, X: Array) -> Array:
         """`evaluate`, in small blocks."""
@@ -125,8 +136,21 @@ class Integrated(Components):
 
 
 def require_nodes(nodes: int | None) -> None:
-    if nodes is not None and not (isinstance(nodes, int) and 1 <= nodes <= MOST_NODES):
-        raise ValueError(f"nodes must be an integer from 1 to {MOST_NODES}, not {nodes!r}")
+    if nodes is not None:
+        require_count("nodes", nodes, MOST_NODES)
+
+
+def require_width(X: Any, inputs: int | None) -> None:
+    """Refuse rows of another width than `inputs`, where that is known: they might broadcast."""
+    if inputs is not None and (given := math.prod(np.shape(X)[1:])) != inputs:
+        raise ValueError(f"X has {given} columns; expected {inputs}")
+
+
+def distinct_rows(rows: Array) -> tuple[Array, Array]:
+    """The place of one of each distinct row, and each row's number among those."""
+    keys = np.ascontiguousarray(rows).view(f"V{rows[0].nbytes}").ravel()  # far faster than axis=0
+    _, places, owner = np.unique(keys, return_index=True, return_inverse=True)
+    return places, owner
 
 
 def root_mean_square(values: Array) -> float:
@@ -170,20 +194,32 @@ class BasisComponents(Integrated):
         return self._integrated(X, fresh=True)
 
     def _integrated(self, X: Array, fresh: bool) -> Array:
-        basis, result = self.basis, None
-        if not basis.scales.any():
-            return self.model.at(basis.centres, X)
-        patterns, owner = np.unique(basis.scales > 0, axis=0, return_inverse=True)
-        for group, axes in enumerate(patterns.sum(axis=1).tolist()):
-            nodes = (self.nodes or NODES_BY_AXES.get(axes, SOBOL_NODES)) * (8 if fresh else 1)
-            members = np.flatnonzero(owner.ravel() == group)
-            for part in blocks(len(members), max(nodes * len(basis.bounds), len(X))):
-                values = self.model.averages(*basis.rule(members[part], nodes, int(fresh)), X)
+        if not self.basis.scales.any():
+            return self.model.at(self.basis.centres, X)
+        result = None
+        for members, points, weights in (not fresh and self._kept_rules) or self._rules(fresh):
+            for part in blocks(len(members), len(X)):
+                values = self.model.averages(points[part], weights[part], X)
                 if result is None:
-                    result = np.empty((len(X), len(basis), *values.shape[2:]))
+                    result = np.empty((len(X), len(self), *values.shape[2:]))
                 result[:, members[part]] = values
         assert result is not None
         return result
+
+    def _rules(self, fresh: bool) -> Iterator[tuple[Array, Array, Array]]:
+        """Blocks of components that spread along the same axes, with their nodes and weights."""
+        distinct, owner = distinct_rows(self.basis.scales > 0)
+        for group, axes in enumerate(np.count_nonzero(self.basis.scales[distinct], axis=1)):
+            nodes = (self.nodes or NODES_BY_AXES.get(axes, SOBOL_NODES)) * (8 if fresh else 1)
+            members = np.flatnonzero(owner == group)
+            for part in blocks(len(members), nodes * len(self.basis.bounds)):
+                yield members[part], *self.basis.rule(members[part], nodes, int(fresh))
+
+    @cached_property
+    def _kept_rules(self) -> list[tuple[Array, Array, Array]] | None:
+        """The rules, if they are small: on a few rows, making them costs more than using them."""
+        small = self.basis.scales.size * (self.nodes or SOBOL_NODES) <= BLOCK_ENTRIES
+        return list(self._rules(False)) if small else None
 
     def sample(self, indices: Array, rng: np.random.Generator) -> Array:
         return self.basis.sample(indices, rng)

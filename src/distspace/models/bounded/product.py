@@ -9,7 +9,12 @@ import numpy as np
 
 from distspace.basis import ProductBasis
 from distspace.basis.nodes import sobol_points
-from distspace.models.bounded.integrated import Integrated, Parametric, mixture_density
+from distspace.models.bounded.integrated import (
+    Integrated,
+    Parametric,
+    distinct_rows,
+    mixture_density,
+)
 from distspace.support.arrays import Array, blocks, require_array
 from distspace.support.stored import stored
 
@@ -71,17 +76,31 @@ class Product(Integrated):
             parts.append(block.quantiles(picked, within[:, self._spans[j]]))
         return np.concatenate(parts, axis=1)
 
-    def _average(self, levels: Array, X: Array) -> Array:
-        equal = np.full((1, len(levels)), 1 / len(levels))
-        return self.model.averages(self._points(levels)[None], equal, X)
+    def _rule(self, fresh: bool) -> tuple[Array, Array]:
+        """Nodes and weights, as for one component. Blocks of points repeat most of the nodes."""
+        points = self._points(self._levels(fresh))
+        distinct, owner = distinct_rows(points)
+        return points[None, distinct], np.bincount(owner)[None] / len(points)
+
+    @cached_property
+    def _kept_rule(self) -> tuple[Array, Array]:
+        return self._rule(fresh=False)
 
     def columns(self, X: Any) -> Array:
-        return self._average(self._levels(), self.model.checked_inputs(X))
+        return self.model.averages(*self._kept_rule, self.model.checked_inputs(X))
 
     def fresh_columns(self, X: Array) -> Array:
-        return self._average(self._levels(fresh=True), X)
+        return self.model.averages(*self._rule(fresh=True), X)
 
-    def derivative(self, factor: int, X: Array, rng: np.random.Generator) -> Array:
+    def linearised(self, factor: int, seed: int, X: Any) -> Array:
+        """Columns whose mean under any `factors[factor]` is the prediction, to first order."""
+        X = self.model.checked_inputs(X)
+        columns = self._derivative(factor, np.random.default_rng(seed), X)
+        mean = np.tensordot(columns, self.factors[factor], axes=(1, 0))
+        columns += self.columns(X) - mean[:, None]
+        return columns
+
+    def _derivative(self, factor: int, rng: np.random.Generator, X: Array) -> Array:
         """The derivative of the prediction in `factors[factor]`, up to one function of `x`.
 
         It is the mean of `u_w` with one block drawn from each component in turn, summed over the

@@ -5,14 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from distspace.basis import Basis
-from distspace.models.base import Reweigh, Rows, Search, Weighed
-from distspace.models.bounded.integrated import BasisComponents, Parametric
+from distspace.models.base import FAINT, Reweigh, Rows, Search, Weighed
+from distspace.models.bounded.integrated import BasisComponents, Parametric, calls
 from distspace.models.bounded.sliding import slid
 from distspace.models.components import Components
-from distspace.support.arrays import Array, blocks
+from distspace.support.arrays import Array
 
 STARTS = 8  # of each sort: the scan's best local minima, and present centres
 REFINEMENTS = 10
+FINE_SCAN = 1 << 18  # points × parameters, in the hunt for a narrow likelihood
 EXACT = 1e-6  # of the targets' spread: further rounds would add many components for round-off
 
 
@@ -28,9 +29,9 @@ class BoundedSearch(Search):
             level = np.broadcast_to(rows.shares @ rows.y, rows.y.shape)
             self.exact_loss = EXACT**2 * rows.objective(level)
 
-    def scan(self) -> Array:
-        """Fresh points all over the box, (k, p): a Latin hypercube."""
-        strata = np.tile(np.arange(self.scan_size)[:, None], len(self.bounds))
+    def scan(self, count: int) -> Array:
+        """Fresh points all over the box, (count, p): a Latin hypercube."""
+        strata = np.tile(np.arange(count)[:, None], len(self.bounds))
         levels = (self.rng.permuted(strata, axis=0) + self.rng.random(strata.shape)) / len(strata)
         low, high = self.bounds.T
         points = low + self.span * levels
@@ -40,7 +41,7 @@ class BoundedSearch(Search):
         return np.asarray(np.clip(points, low, high))
 
     def first(self) -> Components:
-        points = self.scan()[:128]
+        points = self.scan(self.scan_size)[:128]
         return self._components(points, self.span * len(points) ** (-1 / len(self.span)))
 
     def resume(self, earlier: Components) -> Components:
@@ -53,6 +54,21 @@ class BoundedSearch(Search):
         # Widths from a tenth of each axis down to a thousandth; sliding tunes them.
         widths = 10 ** self.rng.uniform(-3, -1, (len(points), 1))
         return self._components(points, self.span * widths)
+
+    def explaining(self, X: Array) -> Components:
+        """The best points of a very fine scan, for a few rows at a time."""
+        points, scanned = [], self.scan(max(FINE_SCAN // len(self.bounds), 1))
+        while len(X):
+            values = self.model.at(scanned, X[:8])
+            for row in np.flatnonzero(values.max(axis=1) <= FAINT):
+                raise ValueError(
+                    f"none of {len(scanned):,} points within the bounds gives x = "
+                    f"{X[row].tolist()} a likelihood above {FAINT}; check the bounds, and that the "
+                    "function returns likelihoods and not their logarithms, which npmle takes"
+                )
+            points.append(scanned[np.unique(values.argmax(axis=1))])
+            X = X[8:][self.model.at(points[-1], X).max(axis=1)[8:] <= FAINT]
+        return self._components(np.concatenate(points), np.zeros(len(self.bounds)))
 
     def join(self, old: Components, new: Components) -> Components:
         assert isinstance(old, BasisComponents)
@@ -71,16 +87,15 @@ class BoundedSearch(Search):
     def _gradient(self, current: Weighed, points: Array) -> Array:
         """`g(w)` for `points`, (..., p)."""
         flat = points.reshape(-1, points.shape[-1])
-        parts = [
-            current.gradient(self.model.at(flat[part], current.rows.X))
-            for part in blocks(len(flat), current.prediction.size)
-        ]
-        return np.concatenate(parts).reshape(points.shape[:-1])
+        X, total = current.rows.X, np.zeros(len(flat))
+        for rows, own in calls(len(X), len(flat)):
+            total[own] += current.gradient(self.model.evaluate(flat[own], X[rows]), rows)
+        return total.reshape(points.shape[:-1])
 
     def _lowest(self, current: Weighed) -> tuple[Array, Array]:
         """Local minima of `g`, and its values there."""
         assert isinstance(current.components, BasisComponents)
-        scanned = self.scan()
+        scanned = self.scan(self.scan_size)
         values = self._gradient(current, scanned)
         dips = _local_minima((scanned - self.bounds[:, 0]) / self.span, values)[:STARTS]
         centres = self.rng.permutation(current.components.basis.centres)[:STARTS]

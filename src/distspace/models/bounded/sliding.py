@@ -6,7 +6,7 @@ import numpy as np
 
 from distspace.models.base import Reweigh, Weighed
 from distspace.models.bounded.integrated import BasisComponents
-from distspace.support.arrays import Array
+from distspace.support.arrays import Array, per_row
 
 MOST_COORDINATES = 384
 MOST_ENTRIES = 1 << 24
@@ -52,7 +52,7 @@ class _NewtonSystem:
         self.start = self.values[self.kind, self.owner, self.axis]
         self.unit = np.clip(np.abs(self.start), 1e-2 * span[self.axis], span[self.axis])
 
-        first, second = self._derivatives(current)
+        first, bend = self._derivatives(current)
         weights = current.weights[self.owner]
         heaviest = current.weights.argmax()
         exchanges = np.delete(current.columns, heaviest, axis=1) - current.columns[:, [heaviest]]
@@ -61,27 +61,28 @@ class _NewtonSystem:
         self.hessian, self.gradient = whitened.T @ whitened, current.gradient(directions)
         # The unknowns are weight × displacement. A column's own curvature counts if convex.
         moves = np.arange(len(weights))
-        self.hessian[moves, moves] += np.maximum(current.gradient(second), 0) / weights
+        self.hessian[moves, moves] += np.maximum(bend, 0) / weights
         self.weights = weights
 
     def _derivatives(self, current: Weighed) -> tuple[Array, Array]:
-        """Each column's first and second derivative in its coordinate, from two inner points."""
-        h = DIFFERENCE * self.unit
+        """Each column's derivative in its coordinate, and `g`'s second, from two inner points."""
+        h, basis = DIFFERENCE * self.unit, self.components.basis
         up = np.where(self.start + h > self.high, -2.0, 1.0)
         down = np.where(self.start - h < self.low, 2.0, -1.0)
-        own, slopes = current.columns[:, self.owner], []
-        spread = (-1,) + (1,) * (own.ndim - 2)
-        for offset in (up, down):
+        own, parts, bend = current.columns.take(self.owner, axis=1), [], np.zeros(len(h))
+        # The parabola through the rises r(a) and r(b) has, at zero, the sums over both orders of
+        # −b·r(a)/(a(a − b)) as its slope and 2·r(a)/(a(a − b)) as its curvature.
+        for a, b in ((up, down), (down, up)):
             values = self.values[:, self.owner]
-            values[self.kind, np.arange(len(h)), self.axis] += offset * h
-            basis = self.components.basis
-            basis = replace(
+            values[self.kind, np.arange(len(h)), self.axis] += a * h
+            moved = replace(
                 basis, centres=values[0], scales=values[1], kinds=basis.kinds[self.owner]
             )
-            columns = replace(self.components, basis=basis).columns(current.rows.X)
-            slopes.append((columns - own) / (offset * DIFFERENCE).reshape(spread))
-        second = (slopes[0] - slopes[1]) * (2 / DIFFERENCE / (up - down)).reshape(spread)
-        return slopes[0] - second * (up * DIFFERENCE / 2).reshape(spread), second
+            rise = replace(self.components, basis=moved).columns(current.rows.X) - own
+            bend += 2 * current.gradient(rise) / (a * (a - b) * DIFFERENCE**2)
+            rise *= per_row(-b / (a * (a - b) * DIFFERENCE), own[0])
+            parts.append(rise)
+        return np.add(parts[0], parts[1], out=own), bend
 
     def moved(self, damping: float) -> BasisComponents:
         """The components after one step. A coordinate that pushes against its bound stays."""

@@ -9,7 +9,7 @@ import numpy as np
 from distspace.basis import Basis
 from distspace.losses import Loss, Softmax
 from distspace.models.base import Model, Rows, Search
-from distspace.models.bounded.integrated import BasisComponents
+from distspace.models.bounded.integrated import BasisComponents, require_width
 from distspace.models.bounded.model import BoundedModel, checked_rows
 from distspace.models.components import Components
 from distspace.models.neuron.ridges import RidgeComponents, Units, ridge_bounds, signed_grid
@@ -64,8 +64,7 @@ class Neuron(BoundedModel):
 
     def checked_inputs(self, X: Any) -> Array:
         X = super().checked_inputs(X)
-        if self.units is not None and X.shape[1] != len(self.units.centre):
-            raise ValueError(f"X has {X.shape[1]} columns; expected {len(self.units.centre)}")
+        require_width(X, None if self.units is None else len(self.units.centre))
         if not np.isfinite(X).all():
             row, column = np.argwhere(~np.isfinite(X))[0]
             raise ValueError(f"X must be finite; row {row}, column {column} is {X[row, column]}")

@@ -1,7 +1,7 @@
 """The neuron's closed form: `E max(z − b, 0)` over an offset `b` under any named envelope."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,13 +11,12 @@ from distspace.basis.basis import require_small_grid
 from distspace.basis.envelopes import Envelope, Gaussian, as_envelope
 from distspace.losses import LOSSES, Poisson
 from distspace.models.base import Rows
-from distspace.models.bounded.integrated import BasisComponents
-from distspace.models.neuron.table import PIECES_PER_SCALE, TERMS, RidgeTable
+from distspace.models.bounded.integrated import BasisComponents, distinct_rows
+from distspace.models.neuron.table import FARTHEST, PIECES_PER_SCALE, TERMS, RidgeTable
 from distspace.support.arrays import Array, blocks, require_array
 from distspace.support.stored import stored
 from distspace.support.threads import thread_map
 
-FARTHEST = 32
 TABLE_EVALUATIONS = 1 << 24
 
 
@@ -76,12 +75,12 @@ class Units:
 
     def outputs(self, activity: Array, a: Array, amplitude: float | None) -> Array:
         """`level + amplitude·a·activity`. It may overwrite `activity`, (N, k)."""
-        if self.level.ndim:
-            activity = activity[..., None] * (amplitude * a)
-        else:
-            activity *= amplitude * a[:, 0]
-        activity += self.level
-        return activity
+        count, level = len(a), self.level
+        if level.ndim:  # flat, so that NumPy's inner loops are long
+            activity, level = activity.repeat(level.size, axis=1), np.tile(level, count)
+        activity *= amplitude * a.ravel()
+        activity += level
+        return activity.reshape(len(activity), count, *self.level.shape)
 
 
 def ridge_bounds(inputs: int, outputs: int) -> Array:
@@ -143,12 +142,29 @@ def mean_ramp(z: Array, basis: Basis, own: Array, envelope: Envelope) -> Array:
     low, high = np.clip((basis.bounds[-1, :, None] - centres) / width, *envelope.knots[[0, -1]])
     low, high = np.where(scales > 0, low, 0), np.where(scales > 0, high, 0)
     below, mass = envelope.cdf(low), np.where(scales > 0, envelope.cdf(high) - envelope.cdf(low), 1)
-    t = (z - centres) / width
-    inside = np.clip(t, low, high)
-    ramp, start = envelope.ramp(inside), envelope.ramp(low)
-    assert ramp is not None
-    bent = ramp - start - below * (inside - low)
-    return np.asarray(width * (bent / mass + np.maximum(t - high, 0)))
+    ramp: Any = _gaussian_ramp if envelope == Gaussian() else envelope.ramp
+    t = z - centres
+    t /= width
+    inside = np.minimum(np.maximum(t, low), high)
+    bent = ramp(inside)
+    bent -= ramp(low) - below * low
+    bent -= np.multiply(inside, below, out=inside)
+    bent /= mass
+    bent += np.maximum(np.subtract(t, high, out=t), 0, out=t)
+    return np.asarray(np.multiply(bent, width, out=bent))
+
+
+@cache
+def _gaussian_table() -> RidgeTable:
+    """Pieces an eighth of a scale wide are exact to round-off."""
+    low, high = Gaussian().knots[[0, -1]]
+    span = low, high, round(8 * (high - low))
+    return RidgeTable.of(np.ones((1, 1)), [span], lambda _, t: Gaussian().ramp(t)[:, None])
+
+
+def _gaussian_ramp(t: Array) -> Array:
+    """`Gaussian.ramp`, several times faster."""
+    return _gaussian_table()(t.reshape(-1, 1), np.zeros(1), np.ones(1)).reshape(t.shape)
 
 
 @stored("neuron-components")
@@ -176,46 +192,43 @@ class RidgeComponents(BasisComponents):
         movable[:, :, -2] &= len(units.centre) > 1
         return movable
 
-    def activity(self, standard: Array) -> Array:
-        """`E max(ω·x̃ − b, 0)`, (N, n). Components that differ only in `a` are computed once."""
-        basis, units = self.basis, self.model.units
-        ridges = np.column_stack(
-            [basis.centres[:, units.level.size :], basis.scales[:, -1], basis.kinds]
-        )
-        _, distinct, owner = np.unique(ridges, axis=0, return_index=True, return_inverse=True)
-        directions = units.split(basis.centres[distinct])[1]
-        result = np.empty((len(standard), len(basis)))
-
-        def fill(rows: slice) -> None:
-            z = standard[rows] @ directions.T
-            for envelope, places in basis.by_envelope(distinct):
-                z[:, places] = mean_ramp(z[:, places], basis, distinct[places], envelope)
-            np.take(z, owner.ravel(), axis=1, out=result[rows], mode="clip")
-
-        thread_map(fill, blocks(len(standard), len(distinct), 1 << 16))
-        return result
+    @cached_property
+    def _distinct(self) -> tuple[Array, Array]:
+        """One of each group of components that differ only in `a`, and each component's group."""
+        basis, outputs = self.basis, self.model.units.level.size
+        ridges = np.column_stack([basis.centres[:, outputs:], basis.scales[:, -1], basis.kinds])
+        return distinct_rows(ridges)
 
     def columns(self, X: Any) -> Array:
         if not self.closed:
             return super().columns(X)
-        units = self.model.units
-        activity = self.activity(units.standard(self.model.checked_inputs(X)))
-        a = units.split(self.basis.centres)[0]
-        return np.asarray(units.outputs(activity, a, self.model.amplitude))
+        X, basis, units = self.model.checked_inputs(X), self.basis, self.model.units
+        (a, directions, _), (distinct, owner) = units.split(basis.centres), self._distinct
+        result = np.empty((len(X), len(basis), *units.level.shape))
+
+        def fill(rows: slice) -> None:
+            z = units.standard(X[rows]) @ directions[distinct].T
+            for envelope, places in basis.by_envelope(distinct):
+                own = slice(None) if len(places) == len(distinct) else places
+                z[:, own] = mean_ramp(z[:, own], basis, distinct[own], envelope)
+            result[rows] = units.outputs(z.take(owner, axis=1), a, self.model.amplitude)
+
+        thread_map(fill, blocks(len(X), len(distinct), 1 << 16))
+        return result
 
     def mean(self, weights: Array, X: Any) -> Array:
         known = self._table_of[0]
-        if known is None or not np.array_equal(known[0], weights):
-            self._table_of[0] = known = weights.copy(), self._table(weights)
+        if known is None or known[0] != weights.tobytes():
+            self._table_of[0] = known = weights.tobytes(), self._table(weights)
         if known[1] is None:
             return super().mean(weights, X)
         units = self.model.units
-        total = known[1](self.model.checked_inputs(X), units.standard)
+        total = known[1](self.model.checked_inputs(X), units.centre, units.radius)
         total += units.level * weights.sum()
         return total.reshape(len(total), *units.level.shape)
 
     @cached_property
-    def _table_of(self) -> list[tuple[Array, RidgeTable | None] | None]:
+    def _table_of(self) -> list[tuple[bytes, RidgeTable | None] | None]:
         """The last weights that were predicted with, and their table."""
         return [None]
 

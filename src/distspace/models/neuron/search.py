@@ -36,7 +36,7 @@ class RidgeSearch(Search):
         self.model, self.rows, self.rng, self.units = model, rows, rng, model.units
         self.standard = self.units.standard(rows.X)
         self.inputs, self.outputs = self.standard.shape[1], self.units.level.size
-        self.stage, self.on_grid = 0.0, True
+        self.stage, self.blind = 0.0, True
         # Slower growth reaches narrower ridges, which adapt locally; one input can afford them.
         self.amplitude_ratio = 1.6 if self.inputs == 1 else 2.0
 
@@ -64,8 +64,8 @@ class RidgeSearch(Search):
 
     def propose(self, current: Weighed, seconds_left: float) -> Components | None:
         # A small mixture is cheap, and may only be waiting for the target's frequency.
-        self.patience = 2 * LAST_STAGE if len(current.weights) < 40 else 3 if self.on_grid else 4
-        self.stage += 1 if self.on_grid else STAGE_PER_ASCENT
+        self.patience = 2 * LAST_STAGE if len(current.weights) < 40 else 3 if self.blind else 4
+        self.stage += 1 if self.blind else STAGE_PER_ASCENT
         # A solve costs the cube of the mixture's size, which last digits do not justify.
         most = MOST_COMPONENTS[bool(current.loss < 1e-8 * self.units.size**2)]
         constant = not np.ptp(self.rows.y, axis=0).any()
@@ -81,7 +81,7 @@ class RidgeSearch(Search):
         return RidgeComponents(replace(self.model, amplitude=amplitude), first | second)
 
     def slide(self, current: Weighed, reweigh: Reweigh) -> Weighed:
-        if self.on_grid or self.inputs + self.outputs > FEW_PARAMETERS:
+        if self.blind or self.inputs + self.outputs > FEW_PARAMETERS:
             return current
         return slid(current, reweigh, self.rng, steps=2)
 
@@ -119,7 +119,7 @@ class RidgeSearch(Search):
 
     def _grid(self) -> Basis | None:
         """Ridges one scale apart in offset, and about as close in angle; None if too many."""
-        self.on_grid = False
+        self.blind = False
         if self.inputs > 3:
             return None
         count = 2 * int(np.ceil(self.scale ** (1 - self.inputs)))
@@ -132,14 +132,14 @@ class RidgeSearch(Search):
         counts = ((high - low) / self.scale).astype(int) + 2
         if 2 * self.outputs * counts.sum() > most:
             return None
-        self.on_grid = True
+        self.blind = True
         offsets = np.concatenate([np.linspace(*e) for e in zip(low, high, counts, strict=True)])
         return self._with_lines(directions.repeat(counts, axis=0), offsets)
 
     def _ascent(self, current: Weighed) -> Basis:
         directions, offsets, pull = self._climbed(current, self.scale)
         a = -pull / np.maximum(np.abs(pull).max(axis=1, keepdims=True), 1e-300)
-        scales = self.scale * _radii(self.standard @ directions.T)
+        scales = self.scale * _radii((self.standard - self.standard.mean(axis=0)) @ directions.T)
         found = ridge_basis(a, directions, offsets, scales, "gaussian")
         return found | self._with_lines(np.zeros((0, self.inputs)), [])
 
@@ -160,13 +160,19 @@ class RidgeSearch(Search):
         planes = np.column_stack([directions, (directions * one).sum(axis=1)]).astype(np.float32)
         for climb in range(CLIMBS + 1):
             planes /= np.linalg.norm(planes[:, :-1], axis=1, keepdims=True) + 1e-30
-            z = centred @ planes.T
+            z = centred[:, :-1] @ planes[:, :-1].T
             radii = _radii(z)
-            width = 2 * scale * radii
-            gate = np.clip(z / (2 * width) + 0.5, 0, 1)
-            pull = (width * gate**2 + np.maximum(z - width, 0)).T @ slope
+            # Over |z| < h the ramp is a parabola: h·gate·(2u − gate), with u = (z + h)/2h.
+            half = 2 * scale * radii
+            z += half - planes[:, -1]
+            z /= half
+            gate = np.clip(z, 0, 2) / 2
+            z -= gate
+            z *= gate
+            pull = half[:, None] * (z.T @ slope)
             if climb < CLIMBS:
-                rise = (gate * (slope @ pull.T)).T @ centred
+                gate *= np.dot(slope, pull.T, out=z)
+                rise = gate.T @ centred
                 along = (rise * planes)[:, :-1].sum(axis=1, keepdims=True)
                 rise[:, :-1] -= along * planes[:, :-1]
                 rise /= np.linalg.norm(rise, axis=1, keepdims=True) + 1e-30
@@ -177,5 +183,5 @@ class RidgeSearch(Search):
 
 
 def _radii(z: Array) -> Array:
-    """The half-range that each column of `z` would have if it were uniform."""
-    return np.asarray(np.maximum(3**0.5 * z.std(axis=0), 1e-3))
+    """The half-range that each column of `z`, of mean zero, would have if it were uniform."""
+    return np.asarray(np.maximum(np.sqrt(3 / len(z) * np.einsum("nk,nk->k", z, z)), 1e-3))

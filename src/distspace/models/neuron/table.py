@@ -12,6 +12,8 @@ from distspace.support.threads import thread_map
 
 # Degree 7 on pieces a quarter of a Gaussian's scale wide is exact to 1e-13 of that scale.
 TERMS, PIECES_PER_SCALE = 8, 4
+FARTHEST = 32.0  # where scaled inputs are cut off
+_STRIP = 256  # rows that the kernel scales at a time
 _NODES = np.cos(np.pi * (np.arange(TERMS) + 0.5) / TERMS) / 2
 _TO_COEFFICIENTS = np.linalg.inv(np.vander(_NODES))
 
@@ -52,34 +54,55 @@ class RidgeTable:
         starts = np.cumsum([0, *(part.shape[1] for part in parts)])
         return cls(np.array(planes), starts, np.concatenate(parts, axis=1))
 
-    def __call__(self, X: Array, standard: Callable[[Array], Array]) -> Array:
-        """The sum over directions at `standard(X)`, of shape (N, outputs)."""
-        result = np.zeros((len(self.coefficients), len(X)))
+    def __call__(self, X: Array, centre: Array, radius: Array) -> Array:
+        """The sum over directions at `x̃ = (x − centre)/radius`, of shape (N, outputs)."""
+        result = np.zeros((len(X), len(self.coefficients)))
 
         def fill(rows: slice) -> None:
-            places = np.dot(self.planes[:, :-1], standard(X[rows]).T)
-            for coefficients, out in zip(self.coefficients, result, strict=True):
-                _add_pieces(places, self.planes, self.starts, coefficients, out[rows])
+            scaling = np.array([centre, radius])
+            part = np.require(X[rows], requirements=["C", "W"])  # so one compilation
+            scratch = np.empty((X.shape[1] + 1, _STRIP))
+            pieces = self.planes, self.starts, self.coefficients
+            _add_pieces(part, scaling, *pieces, scratch, result[rows])
 
-        parts = list(blocks(len(X), len(self.planes) + X.shape[1], 1 << 17))
+        parts = list(blocks(len(X), len(self.planes) + X.shape[1], 1 << 18))
         if len(parts) == 1:  # setting up threads would cost as much as the work
             fill(parts[0])
         else:
             thread_map(fill, parts)
-        return result.T
+        return result
 
 
 @kernel
 def _add_pieces(
-    places: Array, planes: Array, starts: Array, coefficients: Array, out: Array
+    X: Array,
+    scaling: Array,
+    planes: Array,
+    starts: Array,
+    coefficients: Array,
+    scratch: Array,
+    out: Array,
 ) -> None:
-    for j in range(len(places)):
-        own, shift = coefficients[starts[j] : starts[j + 1]], planes[j, -1]
-        last = len(own) - 1.0
-        for i in range(len(out)):
-            place = places[j, i] + shift
-            piece = np.uint32(min(place, last) if place > 0 else 0.0)
-            t, value = place - piece - 0.5, own[piece, 0]
-            for power in range(1, TERMS):
-                value = value * t + own[piece, power]
-            out[i] += value
+    inputs, places = X.shape[1], scratch[-1]
+    for first in range(0, len(X), _STRIP):
+        strip, sums = X[first : first + _STRIP], out[first : first + _STRIP]
+        for axis in range(inputs):
+            standard, centre, radius = scratch[axis], scaling[0, axis], scaling[1, axis]
+            for i in range(len(strip)):
+                standard[i] = min(max((strip[i, axis] - centre) / radius, -FARTHEST), FARTHEST)
+        for j in range(len(planes)):
+            for i in range(len(strip)):
+                places[i] = planes[j, inputs]
+            for axis in range(inputs):
+                standard, slope = scratch[axis], planes[j, axis]
+                for i in range(len(strip)):
+                    places[i] += slope * standard[i]
+            for output in range(len(coefficients)):
+                own = coefficients[output, starts[j] : starts[j + 1]]
+                last = len(own) - 1.0
+                for i in range(len(strip)):
+                    piece = np.uint32(min(places[i], last) if places[i] > 0 else 0.0)
+                    t, value = places[i] - piece - 0.5, own[piece, 0]
+                    for power in range(1, TERMS):
+                        value = value * t + own[piece, power]
+                    sums[i, output] += value

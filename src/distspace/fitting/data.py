@@ -1,0 +1,123 @@
+"""The rows of one fit: in memory, or on disk or a cluster with only a sample in memory."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from distspace.fitting.running import Context, reported
+from distspace.losses import Loss
+from distspace.mixture import Mixture
+from distspace.models.base import FAINT, Model, Rows
+from distspace.solver import Solution, solve_quietly
+from distspace.solver.tiles import Computed
+from distspace.support.arrays import Array
+from distspace.support.partitions import is_dask, is_lazy, map_partitions, with_known_shape
+from distspace.weighing import solve_on
+
+SAMPLE_ROWS = 100_000
+PARTITION_ENTRIES = 1 << 23
+
+
+def is_large(X: Any) -> bool:
+    """Whether `X` lies outside memory and may have more rows than a sample."""
+    if is_dask(X) or isinstance(X, np.memmap):
+        return not X.shape[0] <= SAMPLE_ROWS
+    return is_lazy(X)
+
+
+class Data:
+    """Rows in memory, and the model that is set up for them."""
+
+    def __init__(self, model: Model, rows: Rows) -> None:
+        self.model, self.rows = model, rows
+
+    def solve(self, columns_of: Callable[[Any], Array], init: Any, **options: Any) -> Solution:
+        """The best weights over all the rows, for the columns that `columns_of(X)` gives."""
+        return solve_on(self.rows, columns_of(self.rows.X), init, **options)
+
+    def pools(self, batch_size: int | None) -> Iterator[Rows]:
+        """For each step, the rows to draw its batch from."""
+        return repeat(self.rows)
+
+    def weighed_on_all(self, mixture: Mixture, context: Context, grown: bool) -> Mixture:
+        """`mixture`, which was fitted on `rows`, with the weights that all the rows give."""
+        return mixture
+
+
+class LargeData(Data):
+    """Rows that stay where they are. `rows` is a random sample of them."""
+
+    def __init__(
+        self, model: Model, parts: tuple[Any, Any, Any], loss: Loss, device: Any, context: Context
+    ) -> None:
+        self.X, self.y, self.sample_weight = map(_as_array, parts)
+        for name, part in (("y", self.y), ("sample_weight", self.sample_weight)):
+            if part is not None and len(part) != len(self.X):
+                raise ValueError(f"X has {len(self.X)} rows, but {name} has {len(part)}")
+        self.loss, self.rng = loss, context.rng
+        super().__init__(*model.prepare(*self._sample(), loss, device))
+
+    def _sample(self) -> tuple[Any, Any, Any]:
+        count = len(self.X)
+        rows = np.sort(self.rng.choice(count, min(count, SAMPLE_ROWS), replace=False))
+        parts = self.X, self.y, self.sample_weight
+        X, y, weight = (None if part is None else np.asarray(part[rows]) for part in parts)
+        return X, y, weight
+
+    def solve(self, columns_of: Callable[[Any], Array], init: Any, **options: Any) -> Solution:
+        X, example = self.X, columns_of(self.rows.X[:1])
+        if is_dask(X):  # in partitions small enough for a worker, however many columns there are
+            most = max(1, PARTITION_ENTRIES // math.prod(example.shape))
+            lengths = tuple(min(most, n - at) for n in X.chunks[0] for at in range(0, n, most))
+            columns = map_partitions(columns_of, X.rechunk({0: lengths}), example)
+        else:
+            columns = Computed(lambda rows: columns_of(X[rows]), (len(X), *example.shape[1:]))
+        return solve_quietly(
+            columns, self.y, loss=self.loss, sample_weight=self.sample_weight, init=init, **options
+        )
+
+    def pools(self, batch_size: int | None) -> Iterator[Rows]:
+        """A fresh sample whenever the batches have had as many rows as it holds."""
+        rows = self.rows
+        while True:
+            yield from repeat(rows, -(-len(rows) // (batch_size or len(rows))))
+            rows = self.model.prepare(*self._sample(), self.loss, None)[1]
+
+    def weighed_on_all(self, mixture: Mixture, context: Context, grown: bool) -> Mixture:
+        components, weights = mixture.components, mixture.weights
+        if grown and not self.loss.needs_targets and context.max_components is None:
+            missed = mixture.predict(self.X) <= FAINT
+            if self.sample_weight is not None:
+                missed &= self.sample_weight > 0
+            if len(X := np.asarray(self.X[missed], dtype=np.float64)):
+                search = self.model.search(self.rows, self.rng)
+                if (new := search.explaining(X.reshape(len(X), -1))) is not None:
+                    components = search.join(components, new)
+        solution = self.solve(
+            components.columns,
+            np.pad(weights, (0, len(components) - len(weights))),
+            tol=min(context.tolerance(1e-10), 1e-8),
+            max_seconds=context.seconds_left,
+        )
+        return replace(
+            mixture,
+            components=components,
+            weights=solution.weights,
+            loss=solution.loss,
+            gap=solution.gap,
+            estimated_gap=None,  # the search saw only the sample
+            stopped=mixture.stopped if solution.converged else reported(solution),
+        )
+
+
+def _as_array(part: Any) -> Any:
+    """An array of known length, left where it is."""
+    if hasattr(part, "to_dask_array"):
+        return part.to_dask_array(lengths=True)
+    if is_dask(part):
+        return with_known_shape(part)
+    return None if part is None else np.asanyarray(part)

@@ -1,0 +1,72 @@
+"""Rows on disk or on a cluster, handled a part at a time. Dask is imported only if given."""
+
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distspace.support.arrays import Array, blocks
+
+
+def is_dask(array: Any) -> bool:
+    """Whether this is a Dask array."""
+    return "dask.array" in sys.modules and isinstance(array, sys.modules["dask.array"].Array)
+
+
+def is_lazy(rows: Any) -> bool:
+    """Whether this is a Dask array or frame."""
+    return hasattr(rows, "__dask_graph__")
+
+
+def with_known_shape(array: Any) -> Any:
+    """A Dask array whose length is known: filtering its rows hides that until they are counted."""
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
+def partitions(rows: Any) -> list[tuple[Any, float]]:
+    """Each run of whole rows, delayed, with its length; that is NaN where it is unknown."""
+    if not is_dask(rows):
+        return [(part, np.nan) for part in rows.to_delayed()]
+    rows = rows.rechunk(dict.fromkeys(range(1, rows.ndim), -1))
+    return list(zip(rows.to_delayed().ravel(), rows.chunks[0], strict=True))
+
+
+def first_row(rows: Any) -> Any:
+    """The first row, in memory. Only the partitions up to it are computed."""
+    for part, _ in partitions(rows):
+        if len(values := part.compute()):
+            return values[:1]
+    raise ValueError("X has no rows")
+
+
+def in_blocks(answer: Callable[[Array], Array], rows: Array) -> Array:
+    """`answer(rows)`, with no more than a block of the rows copied at once."""
+    answers = []
+    for block in blocks(len(rows), rows[0].size):
+        try:
+            answers.append(answer(rows[block]))
+        except ValueError as error:
+            error.add_note(f"Rows are counted from row {block.start}.")
+            raise
+    return np.concatenate(answers)
+
+
+def map_partitions(answer: Callable[[Any], Array], rows: Any, example: Array) -> Any:
+    """A lazy Dask array of `answer` for each partition. `example` is its answer for any rows."""
+    import dask.array
+    from dask.delayed import delayed
+
+    def guarded(part: Any) -> Array:
+        return answer(part) if len(part) else example[:0]
+
+    shared = delayed(guarded)  # as an argument, it is sent to each worker once
+    return dask.array.concatenate(
+        [
+            dask.array.from_delayed(
+                delayed(operator.call)(shared, part), (length, *example.shape[1:]), example.dtype
+            )
+            for part, length in partitions(rows)
+        ]
+    )

@@ -1,0 +1,107 @@
+"""Memory-mapped and Dask rows. Worker processes are in `tests/solver/test_cluster.py`."""
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import distspace as ds
+
+rng = np.random.default_rng(0)
+x = np.sort(rng.uniform(-2, 2, 3000)).astype(np.float32)
+y = (np.sin(2 * x) + np.sin(5 * x)) / 2 + 0.1 * rng.normal(size=3000)
+model = ds.FunctionModel(lambda w, X: np.sin(X @ w.T), [(1, 6)], nodes=64)
+grid = ds.Basis.grid(model.bounds, 6, "point")
+
+
+@pytest.fixture(params=["mapped", "dask"])
+def outside(request, tmp_path, monkeypatch):
+    """Moves an array out of memory, where it counts as large."""
+    monkeypatch.setattr("distspace.fitting.data.SAMPLE_ROWS", 300)
+    monkeypatch.setattr("distspace.fitting.data.PARTITION_ENTRIES", 6000)
+
+    def moved(values):
+        if request.param == "dask":
+            return da.from_array(values, chunks=2000)
+        np.save(tmp_path / "x.npy", values)
+        return np.load(tmp_path / "x.npy", mmap_mode="r")
+
+    return moved
+
+
+@pytest.mark.parametrize("basis", [None, grid])
+def test_every_row_is_weighed(outside, basis):
+    mix = ds.fit(model, outside(x), y, basis=basis, random_state=0)
+    local = ds.solve(mix.components.columns(x), y)
+    assert len(mix.rows) == 300
+    assert mix.loss == pytest.approx(local.loss, rel=1e-8)
+    assert_allclose(mix.weights, local.weights, atol=1e-5)
+
+
+def test_a_product_equals_the_one_in_memory(outside):
+    options = {"basis": ds.Basis.product([grid]), "init": [np.ones(6)], "sample_weight": 3 + x}
+    mix, local = (ds.fit(model, X, y, **options) for X in (outside(x), x))
+    assert len(mix.rows) == 300
+    assert mix.loss == pytest.approx(local.loss, rel=1e-8)
+    assert_allclose(mix.components.factors, local.components.factors, atol=1e-8)
+
+
+def test_algorithm_one_draws_from_every_row_and_is_measured_on_all(outside):
+    seen = set()
+
+    def watched(w, X):
+        if len(X) == 100:
+            seen.update(X.ravel())
+        return model.fn(w, X)
+
+    options = {"method": ds.ProjectedGradient(100), "max_steps": 30, "random_state": 0}
+    mix = ds.fit(ds.FunctionModel(watched, model.bounds), outside(x), y, basis=grid, **options)
+    assert len(seen) > 1000
+    assert mix.loss == pytest.approx(np.mean((mix.predict(x) - y) ** 2))
+    assert 0 <= mix.loss - ds.fit(model, x, y, basis=grid).loss <= min(mix.gap, 0.01)
+
+
+def test_the_log_score_explains_a_row_that_the_sample_missed(outside):
+    spikes = ds.FunctionModel(lambda w, X: np.exp(-(((X - w.T) / 0.01) ** 2)), [(0, 100)])
+    rows = np.append(np.full(2998, 20.0), [70, 1e6])
+    mix = ds.fit(spikes, outside(rows), loss="log_score", sample_weight=rows < 100, random_state=0)
+    assert 70 not in mix.rows.X
+    far = mix.components.basis.centres[:, 0] > 50
+    assert mix.weights[far].sum() == pytest.approx(1 / 2999, rel=1e-4)
+
+
+@pytest.mark.parametrize("draws", [None, 50])
+def test_predictions_equal_those_in_memory(outside, draws):
+    X = np.column_stack([x, x**2])
+    mix = ds.fit(ds.Neuron(), X[::20], np.column_stack([y, x])[::20], max_steps=1, random_state=0)
+    assert_allclose(mix.predict(outside(X), draws, 0), mix.predict(X, draws, 0), atol=1e-12)
+    with pytest.raises(ValueError, match="1 columns; expected 2"):
+        mix.predict(outside(x))
+
+
+def test_a_dask_prediction_computes_nothing_until_it_is_asked():
+    def unreadable(block):
+        raise OSError("read")
+
+    X = da.from_array(x, chunks=2000).map_blocks(unreadable, meta=x[:0])
+    lazy = ds.fit(model, x, y, basis=grid).predict(X)
+    assert lazy.chunks == ((2000, 1000),)
+    with pytest.raises(OSError, match="read"):
+        lazy.compute()
+
+
+def test_a_loaded_mixture_takes_frames_and_filtered_rows(tmp_path):
+    X = da.from_array(x[:, None], chunks=1000)
+    mix = ds.fit(model, dd.from_dask_array(X), y, basis=grid)
+    ds.save(mix, tmp_path / "m.dsm")
+    loaded = ds.load(tmp_path / "m.dsm", model=model)
+    assert_allclose(loaded.predict(dd.from_dask_array(X)).compute(), mix.predict(x))
+    assert_allclose(loaded.predict(X[X[:, 0] > 0]).compute(), mix.predict(x[x > 0]))
+
+
+def test_a_bad_row_of_a_mapped_array_is_located(tmp_path):
+    np.save(tmp_path / "x.npy", np.append(np.zeros(2**21 + 5), np.nan))
+    mix = ds.fit(ds.Neuron(), x[::30], y[::30], max_steps=0)
+    with pytest.raises(ValueError, match=r"(?s)row 5, column 0.*from row 2097152"):
+        mix.predict(np.load(tmp_path / "x.npy", mmap_mode="r"))
