@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks.paper import approximation, claims, fashion, idea, speed
+from benchmarks.paper import approximation, claims, fashion, fits, idea, speed, uses
 
 CASES = {
     "line": approximation.on_a_line,
@@ -15,6 +15,11 @@ CASES = {
     "solver": speed.solver,
     "draws": speed.draws,
     "fashion": fashion.compare,
+    "function": fits.function,
+    "neuron": fits.neuron,
+    "serving": uses.serving,
+    "cold": uses.cold,
+    "tenfold": uses.tenfold,
     "idea": idea.draw,
 }
 

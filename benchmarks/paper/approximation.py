@@ -4,8 +4,8 @@ import numpy as np
 from scipy.interpolate import make_interp_spline, make_smoothing_spline
 
 import distspace as ds
+from benchmarks.measuring import clocked, header, row
 from benchmarks.paper.peers import deep_network
-from benchmarks.paper.report import clocked, header, row
 from benchmarks.paper.targets import ROUGH, SMOOTH, draw
 
 

@@ -4,8 +4,9 @@ import numpy as np
 from scipy.stats import wasserstein_distance
 
 import distspace as ds
+from benchmarks.measuring import header, row
 from benchmarks.paper.peers import METHODS, best_rate, hidden_layer, random_features
-from benchmarks.paper.report import header, panels, row, save
+from benchmarks.paper.report import panels, save
 from benchmarks.paper.targets import decay_curve, decay_model, draw
 
 DATA = draw("damped wave", rows=300)

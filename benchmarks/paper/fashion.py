@@ -5,8 +5,8 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 
 import distspace as ds
+from benchmarks.measuring import clocked, header, row
 from benchmarks.paper.peers import METHODS, best_rate, hidden_layer, random_features
-from benchmarks.paper.report import clocked, header, row
 from examples.fashion_data import load
 
 ROWS, TUNING_ROWS, FEATURES, WIDTH, CLASSES = 3000, 1000, 24, 32, 10

@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 
 import distspace as ds
-from benchmarks.paper.report import clocked, header, panels, row, save
+from benchmarks.measuring import clocked, header, row
+from benchmarks.paper.report import panels, save
 from benchmarks.paper.targets import decay_curve, decay_model, draw
 
 
