@@ -1,6 +1,6 @@
-"""The estimators for tables."""
+"""The estimators for tables. They are imported on first use, since a fitted table can predict
+without them, and so without scikit-learn."""
 
-from distspace.estimators.tables.classifier import DistributionClassifier
-from distspace.estimators.tables.regressor import DistributionRegressor
+import lazy_loader
 
-__all__ = ["DistributionClassifier", "DistributionRegressor"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,2 @@
+from .classifier import DistributionClassifier as DistributionClassifier
+from .regressor import DistributionRegressor as DistributionRegressor
