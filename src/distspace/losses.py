@@ -6,6 +6,7 @@ their weighted mean. `gradient` and `curvature` have the shape of `prediction`.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import reduce
 from typing import ClassVar, TypeVar
 
 import numpy as np
@@ -81,7 +82,14 @@ def _refuse_rows(y: Array, bad: Array, wanted: str) -> None:
 
 
 def _sum_outputs(values: Array) -> Array:
-    return values if values.ndim == 1 else values.sum(axis=1)
+    """NumPy's `sum` is slow along a short last axis."""
+    return values if values.ndim == 1 else np.einsum("nc->n", values)
+
+
+def _below_largest(logits: Array) -> Array:
+    """Each row less its maximum. NumPy's `max` is slow along a short last axis."""
+    largest = reduce(np.maximum, logits.T) if logits.shape[1] <= 16 else logits.max(axis=1)
+    return np.asarray(logits - largest[:, None])
 
 
 def _softplus(z: Array) -> Array:
@@ -241,8 +249,8 @@ class Softmax(Loss):
     name = "softmax"
 
     def value(self, y: Array, prediction: Array) -> Array:
-        shifted = prediction - prediction.max(axis=1, keepdims=True)
-        return np.asarray(np.log(np.exp(shifted).sum(axis=1)) - shifted[np.arange(len(y)), y])
+        shifted = _below_largest(prediction)
+        return np.asarray(np.log(_sum_outputs(np.exp(shifted))) - shifted[np.arange(len(y)), y])
 
     def gradient(self, y: Array, prediction: Array) -> Array:
         gradient = self.response(prediction)
@@ -256,7 +264,7 @@ class Softmax(Loss):
     def root_hessian_times(self, y: Array, prediction: Array, block: Array) -> Array:
         # diag(q) − qqᵀ = RᵀR, with R = diag(√q)(I − 1qᵀ)
         probability = self.response(prediction)
-        centred = block - block @ probability[:, :, None]
+        centred = block - np.einsum("nkc,nc->nk", block, probability)[:, :, None]
         return np.asarray(np.sqrt(probability)[:, None] * centred)
 
     def checked_targets(self, y: Array, outputs: tuple[int, ...]) -> Array:
@@ -265,8 +273,8 @@ class Softmax(Loss):
         return checked_labels(y, outputs[0])
 
     def response(self, prediction: Array) -> Array:
-        odds = np.exp(prediction - prediction.max(axis=1, keepdims=True))
-        return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+        odds = np.exp(_below_largest(prediction))
+        return np.asarray(odds / _sum_outputs(odds)[:, None])
 
 
 @_registered

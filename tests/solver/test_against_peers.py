@@ -137,6 +137,17 @@ def test_an_outlier_that_the_sample_misses():
     assert plain_gap(likelihoods, None, solution.weights, "log_score") <= 1e-8
 
 
+@pytest.mark.parametrize("decades", [6, 18, 40])
+@pytest.mark.parametrize("seed", range(4))
+def test_sharp_likelihoods_with_sample_weights_of_any_size(seed, decades):
+    rng = np.random.default_rng(seed)
+    logs = -(((rng.normal(size=(300, 1)) - np.linspace(-3, 3, 100)) / 0.01) ** 2) / 2
+    weight = 10 ** rng.uniform(-decades, 0, 300)
+    solution = ds.solve(logs, loss="log_score", log=True, sample_weight=weight, max_steps=40)
+    likelihoods, share = softmax(logs, axis=1), weight / weight.sum()
+    assert plain_gap(likelihoods, None, solution.weights, "log_score", share) <= 1.1e-8
+
+
 def test_class_probabilities_are_scored_at_their_labels():
     logits, y = random_problem("softmax", np.random.default_rng(0), 200, 7)
     probabilities = softmax(logits, axis=2)

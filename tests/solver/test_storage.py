@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import distspace as ds
-from distspace.solver.tiles import Computed, Tile, tile_of
+from distspace.solver.tiles import Computed, tile_of
 
 STORAGE = {
     "C": np.ascontiguousarray,
@@ -37,15 +37,36 @@ def whole_numbers(rows, count, density):
 def test_each_tile_equals_plain_numpy(storage, chosen):
     values, _ = whole_numbers(50, 40, 0.03)
     rows, chosen = slice(7, 44), np.array(chosen)
-    tile, plain = tile_of(STORAGE[storage](values), rows), Tile(values[rows])
-    rng = np.random.default_rng(0)
+    tile, rng = tile_of(STORAGE[storage](values), rows), np.random.default_rng(0)
     (centre, slope), weights = rng.normal(size=(2, 37)), rng.dirichlet(np.ones(len(chosen)))
-    assert_allclose(tile.times(chosen, weights, centre), plain.times(chosen, weights, centre))
-    assert_allclose(tile.transposed_times(slope, centre), plain.transposed_times(slope, centre))
+    plain = values[rows] - centre[:, None]
+    assert_allclose(tile.times(chosen, weights, centre), plain[:, chosen] @ weights)
+    assert_allclose(tile.transposed_times(slope, centre), slope @ plain)
     block = tile.scaled(chosen, centre, slope)
     if sparse.issparse(block):  # left uncentred
         block = block.toarray() - (centre * slope)[:, None]
-    assert_allclose(block, plain.scaled(chosen, centre, slope))
+    assert_allclose(block, plain[:, chosen] * slope[:, None])
+
+
+@pytest.mark.parametrize("storage", ["C", "Fortran", "integers", "computed"])
+def test_a_tile_of_several_outputs_equals_plain_numpy(storage):
+    rng, rows, chosen = np.random.default_rng(0), slice(7, 44), np.array([5, 0, 2])
+    values = rng.integers(9, size=(50, 6, 4)).astype(float)
+    (centre, slope), weights = rng.normal(size=(2, 37, 4)), rng.dirichlet(np.ones(3))
+    tile, plain = tile_of(STORAGE[storage](values), rows), values[rows] - centre[:, None]
+    assert_allclose(tile.times(chosen, weights, centre), weights @ plain[:, chosen])
+    assert_allclose(tile.transposed_times(slope, centre), np.einsum("nkc,nc->k", plain, slope))
+    scale = rng.random(37)
+    assert_allclose(tile.scaled(chosen, centre, scale), plain[:, chosen] * scale[:, None, None])
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (30, 40), (200, 10)])
+def test_the_shortcut_for_tiny_arrays_equals_the_full_path(shape):
+    rng = np.random.default_rng(0)
+    columns, y = 2 + rng.normal(size=shape), rng.normal(size=shape[0]) - 1
+    short, full = ds.solve(columns, y), ds.solve(columns, y, init=np.ones(shape[1]))
+    assert_allclose(short.weights, full.weights, atol=1e-12)
+    assert (short.loss, short.gap) == pytest.approx((full.loss, full.gap), abs=1e-12)
 
 
 @pytest.mark.parametrize("loss", ["squared", "huber", "log_score"])

@@ -1,16 +1,8 @@
-"""Convex losses of `Ψα`, minimised over the simplex and certified by a duality gap."""
+"""Convex losses of `Ψα`, minimised over the simplex and certified by a duality gap.
 
-from distspace.solver.api import Solution, solve, solve_quietly
-from distspace.solver.driver import ConvergenceWarning, Status
-from distspace.solver.likelihoods import LikelihoodError
-from distspace.solver.projection import project_simplex
+The names are imported on first use, since `project_simplex` needs only NumPy.
+"""
 
-__all__ = [
-    "ConvergenceWarning",
-    "LikelihoodError",
-    "Solution",
-    "Status",
-    "project_simplex",
-    "solve",
-    "solve_quietly",
-]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -11,20 +11,21 @@ import numpy as np
 
 from distspace.losses import Loss, as_loss
 from distspace.solver.driver import ConvergenceWarning, Status, iterate
-from distspace.solver.gram import from_gram, is_small_least_squares
+from distspace.solver.gram import gram_matrix, is_tiny, tiny_gram_matrix
 from distspace.solver.inputs import (
     checked_pairing,
     checked_shard,
     checked_weights,
-    is_dask,
     named_columns,
     shares,
 )
 from distspace.solver.likelihoods import LikelihoodError, Names
 from distspace.solver.newton import Newton, Point
 from distspace.solver.penalty import Penalty
+from distspace.solver.quadratic import least_form
 from distspace.solver.rows import THREADED_ENTRIES, Rows, bad_entries, underflows
 from distspace.support.arrays import Array
+from distspace.support.partitions import is_dask
 from distspace.support.threads import serial_blas
 
 MAX_STEPS = 500
@@ -148,6 +149,11 @@ def solve_quietly(
     for name, value in (("tol", tol), ("l2", l2), ("entropy", entropy)):
         if not 0 <= value < math.inf:
             raise ValueError(f"{name} must be non-negative and finite, not {value}")
+    plain = sample_weight is init is prior is callback is None and not (log or l2 or entropy)
+    if plain and loss == "squared" and max_steps == MAX_STEPS and is_tiny(columns, y):
+        weights, value, gap = least_form(tiny_gram_matrix(columns, y))
+        if gap < tol * value:  # all else, bad values included, is for the full path
+            return Solution(weights, value, gap, Status.CONVERGED, 1)
     columns, names = named_columns(columns)
     count = columns.shape[1]
     prior = (
@@ -161,13 +167,13 @@ def solve_quietly(
     rows = _rows_of(columns, y, sample_weight, as_loss(loss), log, names)
 
     penalty = Penalty(float(l2), float(entropy), prior)
-    if max_steps > 0 and is_small_least_squares(rows, penalty):
-        weights, value, gap = from_gram(rows, penalty)
-        if weights is not None and gap < tol * value:
+    if max_steps > 0 and (matrix := gram_matrix(rows, penalty)) is not None:
+        weights, value, gap = least_form(matrix)
+        if gap < tol * value:
             if callback is not None:
                 callback(value, gap, weights)
             return Solution(weights, value, gap, Status.CONVERGED, 1, names)
-        init = weights if init is None else init
+        init = weights if init is None and math.isfinite(gap) else init
     method = Newton(rows, penalty, tol)
 
     def watch(_: int, __: float, point: Point) -> None:

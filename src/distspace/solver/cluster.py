@@ -15,10 +15,11 @@ from dask.delayed import delayed
 from dask.sizeof import sizeof
 
 from distspace.losses import Loss
-from distspace.solver.inputs import checked_shard, is_dask, shares, with_known_shape
+from distspace.solver.inputs import checked_shard, shares
 from distspace.solver.likelihoods import Names
 from distspace.solver.rows import Shard
 from distspace.support.arrays import Array
+from distspace.support.partitions import is_dask, with_known_shape
 
 FAN_IN = 32  # sums are added on the workers in groups of this many
 SAMPLED_PARTITIONS = 4
@@ -92,8 +93,9 @@ def _shares(sample_weight: Any, lengths: tuple[int, ...]) -> Any:
 
 def _prepare(chunk: Any, y: Any, share: Array, start: int, settings: _Opaque) -> Shard:
     """The partition's shard. It leaves out columns that are the chunk itself, so Dask can spill."""
+    loss, log, names = settings.value
     try:
-        shard = checked_shard(chunk, y, share, *settings.value, n_jobs=1)
+        shard = checked_shard(chunk, y, share, loss, log, names, n_jobs=1)
     except ValueError as error:
         error.args = (f"{error} (counting rows from row {start})",)
         raise

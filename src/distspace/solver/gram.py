@@ -1,42 +1,58 @@
 """Least squares over a few columns, where one Gram matrix gives both the answer and its gap."""
 
-import math
+from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
+from distspace.losses import Squared
 from distspace.solver.penalty import Penalty
-from distspace.solver.quadratic import least_form
-from distspace.solver.rows import Rows, Shard, hessian
+from distspace.solver.rows import Rows, Shard
+from distspace.solver.tiles import flattened, tile_of
 from distspace.support.arrays import Array
 
-_ZEROS, _RESIDUALS = np.zeros(3), np.array([-1.0, 0.0, 1024.0])
+FEW_COLUMNS = 64  # up to here, choosing among them costs more than taking them all
+TINY_ENTRIES = 1 << 15
 
 
-def is_small_least_squares(rows: Rows, penalty: Penalty) -> bool:
-    """Whether the loss is `c·(p − y)²`, over so few columns that choosing among them cannot pay."""
-    loss, shape = rows.loss, rows.shape
-    few = shape[1] <= 64 or (shape[1] <= 160 and shape[0] * shape[1] ** 2 <= 3e8)
-    if not (few and loss.quadratic and loss.of_residual) or penalty.entropy or len(shape) > 2:
-        return False
-    left, middle, right = loss.value(_ZEROS, _RESIDUALS).tolist()
-    return bool(middle == 0 and right == 1024**2 * left)
-
-
-def from_gram(rows: Rows, penalty: Penalty) -> tuple[Array | None, float, float]:
-    """The weights, or None if the data are sparse or not finite; the loss `½ αᵀHα`; and the gap."""
-    count = rows.shape[1]
-    matrix = rows.total(_residual_gram, width=count)
+def gram_matrix(rows: Rows, penalty: Penalty) -> Array | None:
+    """`H`, if the objective is `½ αᵀHα` on the simplex and its columns are few."""
+    height, count, *outputs = rows.shape
+    few = count <= FEW_COLUMNS or (count <= 160 and height * count**2 <= 3e8 and not outputs)
+    if not few or penalty.entropy or type(rows.loss) is not Squared:
+        return None
+    matrix = 2 * rows.total(_residual_gram, width=count)
     if penalty.l2:  # α − π = (I − π1ᵀ)α on the simplex
         away = np.eye(count) - penalty.prior
         matrix += 2 * penalty.l2 * (away @ away.T)
-    weights, value, gap = least_form(matrix)
-    return weights if math.isfinite(gap) else None, value, gap
+    return matrix
 
 
 def _residual_gram(shard: Shard, rows: slice) -> Array:
-    """`H` of `Ψ − y`. Sparse rows are never centred, so their `H` knows nothing of `y`."""
-    count = shard.columns.shape[1]
-    if issparse(shard.columns):
-        return np.full((count, count), np.nan)
-    return hessian(shard, rows, np.empty(0), np.arange(count), 0, 0.0)
+    columns, part = shard.columns, rows
+    if issparse(columns):  # a sparse tile is never centred
+        columns, part = columns[rows].toarray(), slice(0, None)
+    every, scale = np.arange(columns.shape[1]), np.sqrt(shard.share[rows])
+    block = flattened(tile_of(columns, part).scaled(every, shard.y[rows].copy(), scale))
+    return np.asarray(block.T @ block)
+
+
+def is_tiny(columns: Any, y: Any) -> bool:
+    """Whether these are plain arrays, so small that setting up a pass would be most of the work."""
+    return (
+        type(columns) is type(y) is np.ndarray
+        and columns.dtype == y.dtype == np.float64
+        and columns.ndim == 2
+        and y.shape == columns.shape[:1]
+        and 0 < columns.size <= TINY_ENTRIES
+        and columns.shape[1] <= FEW_COLUMNS
+    )
+
+
+@np.errstate(all="ignore")  # the solver checks the result
+def tiny_gram_matrix(columns: Array, y: Array) -> Array:
+    """`H` for the mean squared error."""
+    residuals = columns - y[:, None]
+    matrix: Array = np.dot(residuals.T, residuals)
+    matrix *= 2 / len(y)
+    return matrix

@@ -1,6 +1,5 @@
 """From what the user gives to checked rows."""
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,7 @@ from distspace.solver.likelihoods import Names, as_likelihoods
 from distspace.solver.rows import Shard
 from distspace.solver.tiles import Computed
 from distspace.support.arrays import Array, checked_sample_weight
-
-
-def is_dask(array: Any) -> bool:
-    return "dask.array" in sys.modules and isinstance(array, sys.modules["dask.array"].Array)
-
-
-def with_known_shape(array: Any) -> Any:
-    """A Dask array whose length is known: filtering its rows hides that until they are counted."""
-    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+from distspace.support.partitions import is_dask, with_known_shape
 
 
 def named_columns(columns: Any) -> tuple[Any, Names]:
@@ -49,6 +40,13 @@ def named_columns(columns: Any) -> tuple[Any, Names]:
 
 
 def _frame_values(native: Any) -> tuple[Array, Names]:
+    if hasattr(native, "dtypes") and hasattr(native, "to_numpy"):
+        # Narwhals reads a wide schema slowly, and plain floats need none.
+        kinds, names = {str(dtype).lower() for dtype in set(native.dtypes)}, tuple(native.columns)
+        plain = kinds in ({"float64"}, {"float32"}) and len(set(names)) == len(names)
+        if plain and (values := native.to_numpy()).dtype.kind == "f":
+            return values, names
+
     import narwhals as nw
 
     frame = nw.from_native(native, eager_only=True)

@@ -113,5 +113,5 @@ def missing_weight(shard: Shard, rows: slice, weights: Array) -> Array:
     missed = np.flatnonzero(likelihood < 0.1 * share * shard.profile[rows, 0])
     if not len(missed):
         return np.zeros(len(weights))
-    best = dense(shard.columns[rows.start + missed]).argmax(axis=1)
+    best = shard.columns[rows.start + missed].argmax(axis=1)
     return np.bincount(best, share[missed], len(weights))

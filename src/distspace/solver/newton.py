@@ -11,13 +11,13 @@ from functools import partial
 import numpy as np
 
 from distspace.solver.driver import iterate
+from distspace.solver.gram import FEW_COLUMNS
 from distspace.solver.likelihoods import missing_weight
 from distspace.solver.penalty import Penalty
 from distspace.solver.rows import Rows, Shard, gradient_and_loss, hessian
 from distspace.support.arrays import Array
 
 ROUND_OFF = 8 * float(np.finfo(np.float64).eps)
-FEW_COLUMNS = 64  # up to here, choosing among them costs more than taking them all
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Newton:
         self.damping = 0.0
         self.idle_steps = 0
         self.ridge = 0.0  # raised when round-off in the Hessian spoils a step
-        self.breadth = 16 if self.likelihoods else 48  # the columns that a step may take in
+        self.noisy = False  # the gradient is at round-off, so it cannot choose among the columns
         # A loss of logits or log-rates has no unit, and terms of about one cancel inside it.
         self.unitless = not rows.loss.of_residual and rows.loss.response(np.zeros((1, 2))).any()
 
@@ -67,11 +67,14 @@ class Newton:
             gradient[self.working] += self.hessian @ weights[self.working]
             if np.isfinite(gradient).all():
                 weights = self.target(weights, gradient - gradient @ weights, 0.0)
-        point = self.evaluate(weights)
-        if self.likelihoods and point.gap > 1:
-            missing = self.rows.total(missing_weight, weights)
-            return self.evaluate(weights + missing) if missing.any() else point
-        return point
+        return self.rescued(self.evaluate(weights))
+
+    def rescued(self, point: Point) -> Point:
+        """The point, with weight given to any rows whose likelihood it has all but lost."""
+        if not (self.likelihoods and point.gap > 1):
+            return point
+        missing = self.rows.total(missing_weight, point.weights)
+        return self.evaluate(point.weights + missing) if missing.any() else point
 
     def evaluate(self, weights: Array) -> Point:
         weights = weights / weights.sum()
@@ -96,7 +99,7 @@ class Newton:
         if needed.any() or not self.hessian_is_good:
             self.compute_hessian(weights, wanted, gradient)
         slack = max(0.01 * point.allowed, 1e-14 * point.gap)
-        following = self.line_search(point, self.target(weights, gradient, slack))
+        following = self.rescued(self.line_search(point, self.target(weights, gradient, slack)))
         if following.converged:
             return following
         self.hessian_is_good = self.constant_hessian or following.gap < 0.02 * point.gap
@@ -108,7 +111,7 @@ class Newton:
             size = np.sqrt(self.hessian.diagonal()) @ following.weights[self.working]
             if slow or (self.constant_hessian and abs(following.loss) <= (ROUND_OFF * size) ** 2):
                 return replace(following, converged=True)
-            self.breadth = 256  # the gradient is now too noisy to choose among the columns
+            self.noisy = True
         idle = fall <= ROUND_OFF * abs(point.loss) and following.gap > 0.9 * point.gap
         self.idle_steps = self.idle_steps + 1 if idle else 0
         self.ridge = max(100 * self.ridge, 1e-12) if idle else self.ridge / 10
@@ -118,7 +121,10 @@ class Newton:
         """A mask of the columns in use and of those that promise most."""
         wanted = weights > 0
         used = int(np.count_nonzero(wanted))
-        extra = max(self.breadth, used // 2)
+        # Near the answer few columns still slope downwards, and few others will come to.
+        falling = int(np.count_nonzero(gradient[~wanted] < 0))
+        breadth = min(16 if self.likelihoods else 48, 12 + used // 2 + 2 * falling)
+        extra = max(256 if self.noisy else breadth, used // 2)
         if self.count <= used + 2 * extra or self.penalty.entropy:
             return np.ones(self.count, bool)
         score = np.where(wanted, np.inf, gradient)
@@ -135,7 +141,7 @@ class Newton:
             self.working, known = wanted.nonzero()[0], 0
         else:
             rank = np.argsort(np.where(wanted, -np.inf, gradient)[self.working])
-            kept = rank[: np.count_nonzero(wanted)]
+            kept = np.sort(rank[: np.count_nonzero(wanted)])
             wanted[self.working] = False
             self.working, known = np.append(self.working[kept], wanted.nonzero()[0]), len(kept)
         arguments = weights, self.working, known, self.damping
@@ -169,9 +175,13 @@ class Newton:
         direction = target - point.weights
         slope = point.gradient @ direction
         slope += self.penalty.entropy_term(target) - self.penalty.entropy_term(point.weights)
-        length = 1.0
+        length, unseen = 1.0, ROUND_OFF * (1 + abs(point.loss))
         for _ in range(40):
             trial = self.evaluate(target if length == 1 else point.weights + length * direction)
+            if self.likelihoods and -slope <= unseen:  # only rows of tiny share are still moving
+                trial = self.rescued(trial)
+                if trial.loss - point.loss <= unseen:
+                    return trial
             rise = trial.loss - point.loss
             if length == 1 and self.rows.loss.of_residual and not self.constant_hessian:
                 if rise > 1e-4 * slope:
@@ -199,6 +209,8 @@ class Newton:
         """
         norms = np.zeros(self.count)
         norms[self.working] = np.sqrt(self.hessian.diagonal() + 2 * self.penalty.l2)
+        if self.likelihoods:  # its terms are positive, so a tiny weight's huge norm overstates it
+            norms = np.minimum(norms, 1e4)
         typical = norms @ point.weights
         scale = 1.0 if self.likelihoods else math.sqrt(abs(point.loss))
         noise = ROUND_OFF * (norms + typical + scale) * (typical + scale)

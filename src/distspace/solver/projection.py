@@ -15,14 +15,17 @@ def project_simplex(v: ArrayLike) -> Array:
     v = np.asarray(v, dtype=np.float64)
     if v.ndim == 0 or v.shape[-1] == 0:
         raise ValueError(f"v must have at least one entry on its last axis; its shape is {v.shape}")
-    largest = v.max(axis=-1, keepdims=True)
+    ordered = np.sort(v)[..., ::-1]
+    largest = ordered[..., :1]  # or NaN, which sorts last
     if not np.isfinite(largest).all():
         raise ValueError("v must hold no NaN or +inf, and at least one finite entry")
     # A shift changes nothing, and keeps the 1 from vanishing beside huge entries.
     with np.errstate(over="ignore"):
-        v = np.maximum(v - largest, -1.0)
-    sums = np.cumsum(np.sort(v)[..., ::-1], axis=-1)
-    threshold = ((sums - 1) / np.arange(1, v.shape[-1] + 1)).max(axis=-1, keepdims=True)
-    weights: Array = np.maximum(v - threshold, 0)
-    weights /= weights.sum(axis=-1, keepdims=True)
-    return weights
+        weights, levels = v - largest, ordered - largest
+        levels[..., 0] = -1
+        levels.cumsum(axis=-1, out=levels)
+    levels /= np.arange(1.0, v.shape[-1] + 1)
+    weights -= levels.max(axis=-1, keepdims=True)
+    np.maximum(weights, 0, out=weights)
+    weights /= np.einsum("...i->...", weights)[..., None]  # `sum` is slow along a short axis
+    return np.asarray(weights)

@@ -5,6 +5,7 @@ prediction and nothing else, and it keeps a large common offset from cancelling 
 arithmetic is float64.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -29,31 +30,23 @@ class Computed:
         return self.read(rows)
 
 
-class Tile:
-    """Any dense rows, (N, n) or (N, n, outputs), in plain NumPy."""
+@dataclass
+class Tile(ABC):
+    """A few rows, (N, n) or (N, n, outputs)."""
 
-    def __init__(self, values: Any) -> None:
-        self.values = values
+    values: Any
 
-    def block(self, chosen: Array | slice, centre: Array) -> Array:
-        """`Ψ[:, chosen] − centre`."""
-        return np.asarray(self.values[:, chosen] - centre[:, None])
-
+    @abstractmethod
     def times(self, chosen: Array, weights: Array, centre: Array) -> Array:
         """`(Ψ[:, chosen] − centre) @ weights`."""
-        block = self.block(chosen, centre)
-        return np.asarray(block @ weights if block.ndim == 2 else weights @ block)
 
+    @abstractmethod
     def transposed_times(self, slope: Array, centre: Array) -> Array:
         """`(Ψ − centre)ᵀ slope`."""
-        block = self.block(slice(None), centre)
-        if block.ndim == 2:
-            return np.asarray(slope @ block)
-        return np.asarray((block @ slope[:, :, None]).sum(axis=(0, 2)))
 
+    @abstractmethod
     def scaled(self, chosen: Array, centre: Array, scale: Array) -> Any:
-        """`diag(scale) (Ψ[:, chosen] − centre)`, for columns with one output."""
-        return self.block(chosen, centre) * scale[:, None]
+        """`diag(scale) (Ψ[:, chosen] − centre)`."""
 
 
 class SparseTile(Tile):
@@ -91,11 +84,11 @@ class RowMajorTile(Tile):
         return out
 
 
+@dataclass
 class ColumnMajorTile(Tile):
     """Rows from `start` on of a Fortran-ordered array, read in place through its transpose."""
 
-    def __init__(self, transposed: Array, start: int) -> None:
-        self.values, self.start = transposed, start
+    start: int
 
     def times(self, chosen: Array, weights: Array, centre: Array) -> Array:
         out = np.zeros(len(centre))
@@ -113,25 +106,59 @@ class ColumnMajorTile(Tile):
         return out.T
 
 
+class OutputsTile(Tile):
+    """C-ordered rows with several outputs, read in place."""
+
+    def times(self, chosen: Array, weights: Array, centre: Array) -> Array:
+        out = np.zeros(centre.shape)
+        _outputs_times(self.values, chosen.view(np.uintp), weights, centre, out)
+        return out
+
+    def transposed_times(self, slope: Array, centre: Array) -> Array:
+        out = np.zeros(self.values.shape[1])
+        _outputs_transposed_times(self.values, np.ascontiguousarray(slope), centre, out)
+        return out
+
+    def scaled(self, chosen: Array, centre: Array, scale: Array) -> Array:
+        out = np.empty((len(chosen), *centre.shape))  # so that `flattened` need not copy
+        _outputs_scaled(self.values, chosen.view(np.uintp), centre, scale, out)
+        return out.swapaxes(0, 1)
+
+
+def flattened(block: Any) -> Any:
+    """A block with each output as a row of its own."""
+    return block if block.ndim == 2 else block.swapaxes(0, 1).reshape(block.shape[1], -1).T
+
+
 def dense(values: Any) -> Array:
     return np.asarray(values.toarray() if issparse(values) else values)
 
 
 def tile_of(columns: Any, rows: slice) -> Tile:
     """The fastest reader of these rows of an array, a CSR array or `Computed` columns."""
-    if isinstance(columns, np.ndarray):
-        order = columns.flags
-        if columns.ndim != 2 or columns.dtype not in _COMPILED_TYPES or not order.forc:
-            return Tile(columns[rows])
-        view = np.asarray(columns[rows] if order.c_contiguous else columns.T)
-        view.setflags(write=False)  # Numba would compile twice, for writable and for read-only
-        return RowMajorTile(view) if order.c_contiguous else ColumnMajorTile(view, rows.start)
+    if _is_column_major(columns):
+        return ColumnMajorTile(_read_only(columns.T), rows.start)
     part = columns[rows]
-    if issparse(part):
-        if part.nnz < 0.1 * part.shape[0] * part.shape[1]:
+    if not isinstance(part, np.ndarray):
+        if issparse(part) and part.nnz < 0.1 * part.shape[0] * part.shape[1]:
             return SparseTile(part)
-        part = part.toarray()
-    return tile_of(part, slice(0, len(part)))
+        part = dense(part)
+    if _is_column_major(part):
+        return ColumnMajorTile(_read_only(part.T), 0)
+    part = np.ascontiguousarray(part, None if part.dtype in _COMPILED_TYPES else np.float64)
+    return (RowMajorTile if part.ndim == 2 else OutputsTile)(_read_only(part))
+
+
+def _is_column_major(values: Any) -> bool:
+    compiled = isinstance(values, np.ndarray) and values.dtype in _COMPILED_TYPES
+    return compiled and values.ndim == 2 and values.flags.fnc
+
+
+def _read_only(values: Array) -> Array:
+    """Numba would compile twice, for writable arrays and for read-only ones."""
+    view = values.view(np.ndarray)
+    view.setflags(write=False)
+    return view
 
 
 @kernel
@@ -195,3 +222,32 @@ def _columns_scaled(
         column = values[chosen[place], start:]
         for row in range(len(centre)):
             out[place, row] = (column[row] - centre[row]) * scale[row]
+
+
+@kernel
+def _outputs_times(values: Array, chosen: Array, weights: Array, centre: Array, out: Array) -> None:
+    for row in range(len(out)):
+        for place in range(len(chosen)):
+            column, weight = chosen[place], weights[place]
+            for output in range(out.shape[1]):
+                out[row, output] += (values[row, column, output] - centre[row, output]) * weight
+
+
+@kernel
+def _outputs_transposed_times(values: Array, slope: Array, centre: Array, out: Array) -> None:
+    for row in range(len(slope)):
+        for column in range(len(out)):
+            total = 0.0
+            for output in range(slope.shape[1]):
+                total += (values[row, column, output] - centre[row, output]) * slope[row, output]
+            out[column] += total
+
+
+@kernel
+def _outputs_scaled(values: Array, chosen: Array, centre: Array, scale: Array, out: Array) -> None:
+    for place in range(len(chosen)):
+        column = chosen[place]
+        for row in range(len(centre)):
+            for output in range(centre.shape[1]):
+                away = values[row, column, output] - centre[row, output]
+                out[place, row, output] = away * scale[row]

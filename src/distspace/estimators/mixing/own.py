@@ -78,8 +78,8 @@ class OwnKernel(Kernel):
                     "across the bounds; widen them if they miss that row's parameters, or narrow "
                     "them if those lie between the points"
                 )
-            for rows in np.array_split(np.flatnonzero(lost), 1 + lost.sum() // 256):  # fail early
-                modes[rows], peaks[rows] = self._scanned(X[rows], box, 16 * count, zooms)
+            for some in np.array_split(np.flatnonzero(lost), 1 + lost.sum() // 256):  # fail early
+                modes[some], peaks[some] = self._scanned(X[some], box, 16 * count, zooms)
         return modes, peaks
 
     def bounded(self, X: Array, bounds: Any) -> Self:
