@@ -8,7 +8,7 @@ from distspace.losses import Loss
 from distspace.solver import Solution, solve
 from distspace.support.arrays import checked_sample_weight
 
-PENALTY = 10.0  # chosen with benchmarks/stacking.py
+PENALTY = 10.0  # chosen with benchmarks/solver/ensembles.py
 
 
 def stacking_weights(

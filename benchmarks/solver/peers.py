@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import cvxpy as cp
@@ -11,10 +12,31 @@ import osqp
 import piqp
 from scipy import linalg, optimize, sparse
 
+from distspace.losses import as_loss
+
+TOLERANCE = 1e-8
+MIXSQP_IS_INSTALLED = bool(shutil.which("Rscript"))
+
+
+def objective(columns, y, loss, weights):
+    """The mean loss and its gradient, from plain products."""
+    loss, rows = as_loss(loss), columns.shape[0]
+    if columns.ndim == 3 and not loss.needs_targets:
+        columns = columns[np.arange(rows), :, y]
+    prediction = columns @ weights if columns.ndim == 2 else weights @ columns
+    if not loss.needs_targets:
+        prediction += 1e-15  # with no floor, SLSQP fails at the first vertex
+    slope = loss.gradient(y, prediction) / rows
+    gradient = slope @ columns if columns.ndim == 2 else np.einsum("nkc,nc->k", columns, slope)
+    return loss.value(y, prediction).mean(), gradient
+
 
 def residual_gram(columns, y):
     """`G` with mean squared error `αᵀGα` on the simplex, scaled to a mean diagonal of one."""
+    if columns.ndim == 3:
+        columns, y = columns.swapaxes(1, 2).reshape(y.size, -1), y.ravel()
     gram, cross = columns.T @ columns, y @ columns
+    gram = gram.toarray() if sparse.issparse(gram) else gram
     gram += y @ y - cross - cross[:, None]
     return gram / gram.diagonal().mean()
 
@@ -28,6 +50,14 @@ def nnls(columns, y):
     factor = linalg.cholesky(system, check_finite=False)
     target = linalg.solve_triangular(factor, np.ones(count), trans="T", check_finite=False)
     return optimize.nnls(factor, target, maxiter=50 * count)[0]
+
+
+def direct_nnls(columns, y):
+    """The same with `R = Ψ − y`, which suits few rows."""
+    system, target = np.ones((len(y) + 1, columns.shape[1])), np.zeros(len(y) + 1)
+    np.subtract(columns, y[:, None], out=system[:-1])
+    target[-1] = 1
+    return optimize.nnls(system, target, maxiter=50 * columns.shape[1])[0]
 
 
 def with_osqp(columns, y):
@@ -64,26 +94,27 @@ def with_piqp(columns, y):
     return solver.result.x
 
 
-def slsqp(columns, y):
+def slsqp(columns, y, loss):
     """Its own tolerance is on the change in loss, so it is stopped as soon as the gap is met."""
     count = columns.shape[1]
-    gram = None if y is None else residual_gram(columns, y)
+    gram = residual_gram(columns, y) if loss == "squared" else None
+    if loss == "log_score" and y is not None:
+        columns = columns[np.arange(len(y)), :, y]
 
-    def objective(weights):
+    def stopping(weights):
         weights = np.maximum(weights, 0)
-        if y is None:
-            likelihood = columns @ weights + 1e-15  # with no floor it fails at the first vertex
-            loss, gradient = -np.log(likelihood).mean(), -(1 / likelihood) @ columns / len(columns)
+        if gram is None:
+            value, gradient = objective(columns, y, loss, weights)
         else:
             gradient = 2 * gram @ weights
-            loss = gradient @ weights / 2
-        if gradient @ weights - gradient.min() <= 0.9e-8 * abs(loss):
+            value = gradient @ weights / 2
+        if gradient @ weights - gradient.min() <= 0.9 * TOLERANCE * abs(value):
             raise StopIteration(weights)
-        return loss, gradient
+        return value, gradient
 
     try:
         return optimize.minimize(
-            objective,
+            stopping,
             np.full(count, 1 / count),
             jac=True,
             method="SLSQP",
@@ -93,6 +124,16 @@ def slsqp(columns, y):
         ).x
     except StopIteration as stop:
         return stop.value
+
+
+def expectation_maximisation(columns, y):
+    weights = np.full(columns.shape[1], 1 / columns.shape[1])
+    while True:
+        likelihood = columns @ weights
+        ratios = (1 / likelihood) @ columns / len(likelihood)
+        if ratios.max() - 1 <= 0.9 * TOLERANCE * abs(np.log(likelihood).mean()):
+            return weights
+        weights *= ratios
 
 
 def clarabel(columns, y):
@@ -119,14 +160,30 @@ def mixsqp(columns, y):
     """The weights and R's own time for the solve, which leaves out its start and its reading."""
     with tempfile.TemporaryDirectory() as folder:
         data, script = Path(folder, "columns"), Path(folder, "solve.R")
-        columns.tofile(data)
+        np.ascontiguousarray(columns).tofile(data)
         script.write_text(MIXSQP)
         command = ["Rscript", script, data, *map(str, columns.shape)]
         seconds, *weights = map(float, subprocess.check_output(command).split())
     return np.array(weights), seconds
 
 
-SQUARED = {"nnls": nnls, "osqp": with_osqp, "piqp": with_piqp, "slsqp": slsqp, "clarabel": clarabel}
-LOG_SCORE = {"slsqp": slsqp, "clarabel": clarabel} | (
-    {"mixsqp": mixsqp} if shutil.which("Rscript") else {}
-)
+def sorted_projection(v):
+    """The textbook projection onto the simplex, with no checks."""
+    sums = np.cumsum(np.sort(v)[..., ::-1], axis=-1) - 1
+    return np.maximum(v - (sums / np.arange(1, v.shape[-1] + 1)).max(axis=-1, keepdims=True), 0)
+
+
+def peers_for(columns, loss):
+    """Those that can take the problem, with the likely winners first."""
+    (rows, count), general = columns.shape[:2], {"SLSQP": partial(slsqp, loss=loss)}
+    matrix = isinstance(columns, np.ndarray) and columns.ndim == 2
+    if loss == "squared":
+        direct = {"direct nnls": direct_nnls} if matrix and rows <= 2000 else {}
+        on_gram = {"nnls": nnls, "PIQP": with_piqp, "OSQP": with_osqp} | general
+        return direct | (on_gram | {"Clarabel": clarabel} if count <= 5000 else {})
+    if loss == "log_score" and sparse.issparse(columns):
+        return {"EM": expectation_maximisation}
+    if loss == "log_score" and matrix:
+        general |= {"Clarabel": clarabel} if rows <= 10_000 else {}
+        general |= {"mixsqp": mixsqp} if MIXSQP_IS_INSTALLED else {}
+    return general if count <= 5000 else {}

@@ -1,13 +1,11 @@
-"""Stacking weights on real out-of-fold predictions: python -m benchmarks.stacking FOLDER.
+"""Stacking weights on real out-of-fold predictions.
 
 Each table's held-out rows are halved. One half chooses the default penalty; the other reports.
 """
 
-import argparse
 import warnings
 
 import numpy as np
-from joblib import Memory
 from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn import ensemble, linear_model, neighbors, tree
 from sklearn.compose import make_column_selector, make_column_transformer
@@ -111,17 +109,12 @@ def weightings(classify, columns):
     }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder")
-    parser.add_argument("--cache", help="a folder that keeps the predictions between runs")
-    options = parser.parse_args()
+def ensembles(options):
     warnings.filterwarnings("ignore", module="sklearn")
-    cached = Memory(options.cache, verbose=0).cache(predictions)
     for rows in TRAINING_ROWS:
         ratios, members = [], []
-        for path in table_paths(options.folder).values():
-            classify, out_of_fold, held_out = cached(path, rows)
+        for path in table_paths(options.tables).values():
+            classify, out_of_fold, held_out = predictions(path, rows)
             named = weightings(classify, out_of_fold)
             weights = np.transpose(list(named.values()))
             errors = np.array([error(classify, held_out[half::2] @ weights) for half in (0, 1)])
@@ -132,7 +125,3 @@ def main():
         wins = (np.array(ratios)[:, 1] < 1).sum(axis=0)
         for line in zip(named, choosing, testing, wins, np.mean(members, axis=0), strict=True):
             print("  {:18} choosing {:.4f}  test {:.4f}  wins {:2}  members {:.1f}".format(*line))
-
-
-if __name__ == "__main__":
-    main()
