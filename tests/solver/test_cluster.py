@@ -66,6 +66,21 @@ def test_filtered_rows_of_unknown_count():
     assert_allclose(spread.weights, ds.solve(columns[y > 0], y[y > 0]).weights, atol=1e-9)
 
 
+def test_a_dask_frame_with_series_for_targets_and_weights():
+    import dask.dataframe as dd
+    import pandas as pd
+
+    columns, y, _ = problem("squared")
+    table = pd.DataFrame({"a": columns[:, 0], "b": columns[:, 1], "y": y, "w": y**2})
+    lazy, kept = dd.from_pandas(table.astype({"b": "Float64"}), npartitions=3), table[y > 0]
+    lazy = lazy[lazy.y > 0]
+    spread = ds.solve(lazy[["a", "b"]], lazy.y, sample_weight=lazy.w)
+    local = ds.solve(kept[["a", "b"]], kept.y, sample_weight=kept.w)
+    assert spread.named_weights == pytest.approx(local.named_weights)
+    with pytest.raises(ValueError, match="column 'id'"):
+        ds.solve(lazy.assign(id="text"), lazy.y)
+
+
 def test_bad_input_is_located(scheduler):
     columns = np.ones((10, 3))
     columns[7] = 0

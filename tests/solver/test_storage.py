@@ -123,7 +123,7 @@ def test_few_sparse_columns_are_fitted_to_the_target(count, chunked):
     truth = np.append([0.7, 0.3], np.zeros(count - 2))
     y = columns @ truth
     if chunked:
-        columns = da.from_array(columns.toarray(), chunks=(300, -1)).map_blocks(sparse.csr_array)
+        columns = da.from_array(columns.toarray(), chunks=(300, -1)).map_blocks(sparse.csc_matrix)
     solution = ds.solve(columns, y)
     assert solution.converged
     assert_allclose(solution.weights, truth, atol=1e-7)

@@ -15,11 +15,11 @@ from dask.delayed import delayed
 from dask.sizeof import sizeof
 
 from distspace.losses import Loss
-from distspace.solver.inputs import checked_shard, shares
+from distspace.solver.inputs import checked_shard, lazy_array, named_columns, shares
 from distspace.solver.likelihoods import Names
 from distspace.solver.rows import Shard
 from distspace.support.arrays import Array
-from distspace.support.partitions import is_dask, with_known_shape
+from distspace.support.partitions import is_dask
 
 FAN_IN = 32  # sums are added on the workers in groups of this many
 SAMPLED_PARTITIONS = 4
@@ -83,8 +83,8 @@ def _shares(sample_weight: Any, lengths: tuple[int, ...]) -> Any:
     count = sum(lengths)
     if sample_weight is None:
         return da.full(count, 1 / count, chunks=(lengths,))
-    if is_dask(sample_weight):
-        weight = with_known_shape(sample_weight).astype(np.float64)
+    if is_dask(weight := lazy_array(sample_weight)):
+        weight = weight.astype(np.float64)
         least, total = compute(weight.min(), weight.sum())
         if weight.shape == (count,) and least >= 0 and 0 < total < np.inf:
             return weight / total
@@ -95,7 +95,7 @@ def _prepare(chunk: Any, y: Any, share: Array, start: int, settings: _Opaque) ->
     """The partition's shard. It leaves out columns that are the chunk itself, so Dask can spill."""
     loss, log, names = settings.value
     try:
-        shard = checked_shard(chunk, y, share, loss, log, names, n_jobs=1)
+        shard = checked_shard(named_columns(chunk)[0], y, share, loss, log, names, n_jobs=1)
     except ValueError as error:
         error.args = (f"{error} (counting rows from row {start})",)
         raise

@@ -18,12 +18,12 @@ def named_columns(columns: Any) -> tuple[Any, Names]:
     """The columns as an array of some kind, and their names if they came as a data frame."""
     names = None
     if hasattr(columns, "to_dask_array"):
-        columns, names = columns.to_dask_array(lengths=True), tuple(columns.columns)
+        columns, names = _dask_frame_values(columns)
     elif hasattr(columns, "columns"):
         columns, names = _frame_values(columns)
     elif isinstance(columns, np.ma.MaskedArray):
         columns = np.ma.filled(columns.astype(np.float64), np.nan)
-    elif type(columns) in (np.ndarray, np.memmap, Computed):
+    elif type(columns) in (np.ndarray, np.memmap, csr_array, Computed):
         pass
     elif is_dask(columns):
         columns = with_known_shape(columns)
@@ -37,6 +37,23 @@ def named_columns(columns: Any) -> tuple[Any, Names]:
     if not isinstance(columns, Computed) and columns.dtype.kind not in "biuf":
         raise ValueError(f"columns must hold real numbers, not {columns.dtype}")
     return columns, names
+
+
+def lazy_array(values: Any) -> Any:
+    """A Dask array, series or frame as a Dask array of known shape. Anything else is left."""
+    if hasattr(values, "to_dask_array"):
+        dtype = np.float32 if np.all(values.dtypes == np.float32) else np.float64  # not nullable
+        return values.astype(dtype).to_dask_array(lengths=True)
+    return with_known_shape(values) if is_dask(values) else values
+
+
+def _dask_frame_values(frame: Any) -> tuple[Any, Names]:
+    if frame.ndim == 1:
+        return lazy_array(frame), None
+    for name, dtype in frame.dtypes.items():
+        if dtype.kind not in "biuf":
+            raise ValueError(f"column {name!r} holds {dtype}, not numbers")
+    return lazy_array(frame), tuple(frame.columns)
 
 
 def _frame_values(native: Any) -> tuple[Array, Names]:
@@ -70,10 +87,8 @@ def checked_pairing(columns: Any, y: Any, loss: Loss, log: bool) -> Any:
             f"the {loss.name} loss takes likelihoods (rows, columns) with no y, or class "
             "probabilities (rows, columns, classes) with class numbers y"
         )
-    count = columns.shape[0]
-    if is_dask(y):
-        y = with_known_shape(y)
-    elif isinstance(y, np.ma.MaskedArray):
+    count, y = columns.shape[0], lazy_array(y)
+    if isinstance(y, np.ma.MaskedArray):
         y = np.ma.filled(y.astype(np.float64), np.nan)
     if y is not None and np.shape(y)[:1] != (count,):
         raise ValueError(f"y has shape {np.shape(y)}, but the columns have {count} rows")
