@@ -2,7 +2,7 @@
 
 Kernels are serial and release the GIL; `threads` spreads them over cores. Numba's cache notices
 edits only in a kernel's own file, so each cached name carries a digest of the compiled code in its
-folder, and a kernel calls no kernel from another folder.
+folder and in `lanes`, and a kernel calls no kernel from another folder.
 """
 
 import functools
@@ -23,7 +23,8 @@ _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 
 @functools.cache
 def _digest(folder: Path) -> str:
-    sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
+    paths = [*sorted(folder.glob("*.py")), Path(__file__).with_name("lanes.py")]
+    sources = (path.read_bytes() for path in paths)
     compiled = (source for source in sources if b"@kernel" in source or b"llvmlite" in source)
     return f"{zlib.crc32(b''.join(compiled)):08x}"
 

@@ -6,9 +6,9 @@ sixth digit of a prediction.
 
 import numpy as np
 
-from distspace.models.tabular.lanes import load, splat, store
 from distspace.support.arrays import Array
 from distspace.support.compiled import kernel
+from distspace.support.lanes import load, splat, store
 
 LANES = 32  # rows that a kernel takes at once
 

@@ -9,10 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from distspace.models.tabular.family import FamilyComponents
-from distspace.models.tabular.lanes import load, splat, store
 from distspace.models.tabular.products import LANES, copy_lanes, multiply
 from distspace.support.arrays import Array, require_array
 from distspace.support.compiled import kernel
+from distspace.support.lanes import load, splat, store
 from distspace.support.stored import stored
 
 f32 = np.float32

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from distspace.models.tabular.family import FamilyComponents
-from distspace.models.tabular.lanes import halved, load, magnitude, splat, store, where_less
 from distspace.models.tabular.products import LANES
 from distspace.support.arrays import Array, require_array, require_indices
 from distspace.support.compiled import inlined, kernel
+from distspace.support.lanes import halved, load, magnitude, splat, store, where_less
 from distspace.support.stored import stored
 
 BLOCK = 1024  # rows that pass through a tree in turn, while its branches are still predicted

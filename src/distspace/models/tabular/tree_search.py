@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distspace.models.tabular.lanes import load, store
 from distspace.support.arrays import Array
 from distspace.support.compiled import inlined, kernel
+from distspace.support.lanes import load, store
 
 HALF_WIDTHS = (0.0, 0.03, 0.08, 0.2, 0.5)
 f32, u64 = np.float32, np.uint64
