@@ -11,7 +11,7 @@ from scipy.sparse import issparse
 
 from distspace.losses import Loss
 from distspace.solver.tiles import Tile, dense, flattened, tile_of
-from distspace.support.arrays import Array, blocks, per_row
+from distspace.support.arrays import Array, per_row
 from distspace.support.threads import thread_map
 
 TILE_ENTRIES = 1 << 19  # read twice in a row, so it should stay in the cache
@@ -86,22 +86,10 @@ class Shard:
         if not share.any():
             return None
         profile = None if self.profile is None else self.profile[rows]
-        columns, y = self._copied(rows), self.y[rows]
+        columns, y = self.columns[rows], self.y[rows]
         return function(
             replace(self, columns=columns, y=y, share=share / share.sum(), profile=profile)
         )
-
-    def _copied(self, rows: Array) -> Any:
-        """These rows of the columns. Filling fresh pages is slow, so the threads share it."""
-        if not isinstance(self.columns, np.ndarray):
-            return self.columns[rows]
-        copy = np.empty((len(rows), *self.shape[1:]), self.columns.dtype)
-
-        def fill(part: slice) -> None:
-            copy[part] = self.columns[rows[part]]
-
-        thread_map(fill, blocks(len(rows), copy[0].size, BLOCK_ENTRIES), self.n_jobs)
-        return copy
 
     def _runs(self, size: int) -> tuple[Array, Array]:
         """Evenly spread runs of rows, so that Fortran-ordered columns are not read whole."""
