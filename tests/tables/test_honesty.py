@@ -27,10 +27,10 @@ def test_identifiers_and_noise_earn_no_score(rng):
     assert fit.predict(table).std() < 0.25
 
 
-@pytest.mark.parametrize("columns", [1, 4])
-def test_copies_of_rows_earn_no_score(rng, columns):
+@pytest.mark.parametrize(("columns", "copies"), [(1, 5), (4, 20)])
+def test_copies_of_rows_earn_no_score(rng, columns, copies):
     X, y = rng.normal(size=(300, columns)), rng.integers(2, size=300)
-    assert score(np.tile(X, (5, 1)), np.tile(y, 5)) < 0.04
+    assert score(np.tile(X, (copies, 1)), np.tile(y, copies)) < 0.04
 
 
 def test_rows_sorted_by_target_score_as_new_rows_do(rng):
@@ -49,6 +49,28 @@ def test_repeats_in_a_coarse_table_are_separate_observations(rng, flipped):
     probabilities = DistributionClassifier().fit(X, y).predict_proba([[0, 1], [1, 1]])[:, 1]
     seen = [y[(cell == X).all(axis=1)].mean() for cell in ([0, 1], [1, 1])]
     assert probabilities == pytest.approx(seen, abs=0.03)
+
+
+@pytest.mark.parametrize("form", ["plain", "weighted", "counted", "copied"])
+def test_repeats_of_many_levels_are_separate_observations(rng, form):
+    level = rng.integers(100, size=4000)
+    table = pd.DataFrame({"level": level.astype(str), "y": (level % 2 == 0)})
+    table["y"] ^= rng.random(4000) < 0.3
+    given = {
+        "plain": table.assign(count=1),
+        "weighted": table.assign(count=rng.uniform(0.5, 1.5, 4000)),
+        "counted": table.value_counts().reset_index(),
+        "copied": pd.concat([table] * 2).assign(count=1),
+    }[form]
+    fit = DistributionClassifier("fast").fit(given[["level"]], given["y"], given["count"])
+    assert fit.score(table[["level"]], level % 2 == 0) > 0.95
+
+
+def test_a_lookup_table_is_learned(rng):
+    level, answers = np.arange(2000) % 100, rng.normal(size=100)
+    table = pd.DataFrame({"level": level.astype(str)})
+    fit = DistributionRegressor("fast").fit(table, answers[level])
+    assert fit.predict(table[:100]) == pytest.approx(answers, abs=0.1)
 
 
 def test_groups_are_held_out_together(rng):

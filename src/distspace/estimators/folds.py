@@ -13,7 +13,7 @@ import numpy as np
 
 from distspace.support.arrays import Array
 
-FEW_VALUES, FEW_ROWS = 16, 64
+FEW_VALUES, FEW_ROWS, MANY_COPIES = 16, 64, 8
 
 
 @dataclass(frozen=True)
@@ -26,17 +26,25 @@ class Rows:
     owners: Array  # for each row of the table, its place here; −1 where it has no weight
 
     @classmethod
-    def merged(cls, values: Array, y: Array, weights: Array, apart: Iterable[Array]) -> "Rows":
+    def merged(
+        cls, values: Array | Sequence[Array], y: Array, weights: Array, apart: Iterable[Array]
+    ) -> "Rows":
         """Rows that differ in any of `apart`, such as their group, are not merged.
 
         `values` must not depend on rows of zero weight, as category codes could.
         """
         indices, totals, owners, shared = _distinct(chain(values, apart), y, weights)
+        copies = np.bincount(owners[owners >= 0])
+        # Chance leaves some of many rows single, or gives most features several targets. If it
+        # has not, weights are no counts, and a factor common to all rows is a copied table.
+        counted = len(totals) <= FEW_ROWS or (totals == 1).any() or shared.mean() > 0.75
+        seen = np.where(counted & (totals % 1 == 0), totals, copies // np.gcd.reduce(copies))
         counts = np.ones(len(indices))
-        # Chance leaves some of many rows single; where none is, these are copies or mere weights.
-        if totals.max() >= 2 and (len(totals) <= FEW_ROWS or (totals == 1).any()):
-            chance = _repeats_by_chance(values, y, indices, totals, shared) & (totals % 1 == 0)
-            counts[chance] = totals[chance].clip(max=1e9)
+        if seen.max() >= 2:
+            chance = _repeats_by_chance(values, y, indices, seen, shared)
+            counts[chance] = seen[chance].clip(max=1e9)
+        if _is_lookup(values, indices, copies):
+            counts = np.maximum(counts, copies)
         return cls(indices, totals, counts, owners)
 
     def scaled_weights(self) -> Array:
@@ -64,9 +72,8 @@ class Rows:
 
 def observations(values: Sequence[Array], y: Array) -> Array:
     """A number for each row, shared by its copies but not by rows that equal it by chance."""
-    indices, totals, owners, shared = _distinct(values, y, np.ones(len(y)))
-    chance = _repeats_by_chance(values, y, indices, totals, shared)
-    return np.where(chance[owners], np.arange(len(y)), indices[owners])
+    rows = Rows.merged(values, y, np.ones(len(y)), ())
+    return np.where(rows.counts[rows.owners] > 1, np.arange(len(y)), rows.indices[rows.owners])
 
 
 def row_keys(columns: Iterable[Array], rows: int) -> Array:
@@ -94,6 +101,12 @@ def _distinct(columns: Iterable[Array], y: Array, weights: Array) -> tuple[Array
     patterns = np.cumsum(new_features)[new_row]
     shared = np.bincount(patterns)[patterns] > 1
     return order[new_row], np.bincount(owners[order], weights[order]), owners, shared
+
+
+def _is_lookup(values: Iterable[Array], indices: Array, copies: Array) -> bool:
+    """Whether the table is codes that nearly all recur often, so that new rows will repeat them."""
+    settled = copies[copies >= MANY_COPIES].sum() >= 0.9 * copies.sum()
+    return bool(settled) and not any((signal[indices] % 1 > 0).any() for signal in values)
 
 
 def _repeats_by_chance(
