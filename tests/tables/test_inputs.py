@@ -182,6 +182,10 @@ def test_a_table_with_nothing_to_learn_gives_the_constant():
         (lambda: regress(X, y[:9]), "500 rows, but y has 9"),
         (lambda: regress(X, y, sample_weight=-np.ones(500)), "non-negative"),
         (lambda: DistributionRegressor("quick").fit(X, y), "fast, balanced, best"),
+        (lambda: DistributionRegressor(cv="5").fit(X, y), "cv must be"),
+        (lambda: DistributionRegressor(n_jobs=1.5).fit(X, y), "n_jobs must be"),
+        (lambda: DistributionRegressor(random_state="1").fit(X, y), "random_state must be"),
+        (lambda: regress(pd.DataFrame({"tags": [[1], [2]]}), [0, 1]), "'tags' must hold"),
         (lambda: DistributionRegressor(loss="poisson").fit(X, y), "non-negative"),
     ],
 )

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from numbers import Integral
 from typing import Any, TypeVar
 
 import joblib
@@ -23,8 +24,8 @@ def thread_count(n_jobs: int | None = None) -> int:
     if n_jobs is None:
         limit = os.environ.get("OMP_NUM_THREADS", "")
         return max(1, min(int(limit), _cores())) if limit.isdigit() else int(_cores())
-    if n_jobs == 0:
-        raise ValueError("n_jobs must not be 0; use None for every core")
+    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise ValueError(f"n_jobs must be an integer other than 0, or None, not {n_jobs!r}")
     return n_jobs if n_jobs > 0 else max(1, int(_cores()) + 1 + n_jobs)
 
 

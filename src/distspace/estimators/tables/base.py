@@ -2,45 +2,24 @@
 
 import copy
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from narwhals.dependencies import is_into_dataframe
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_array, check_is_fitted
 
-from distspace.estimators.tables.crossfit import Crossfit, Problem
+from distspace.estimators.tables.columns import Column
 from distspace.estimators.tables.distilling import distilled
-from distspace.estimators.tables.encoding import Encoder, common_levels
-from distspace.estimators.tables.fitted import FittedTable
-from distspace.estimators.tables.folding import fold_table
-from distspace.estimators.tables.frames import (
-    Column,
-    as_table,
-    column_labels,
-    in_fitted_order,
-    infer_columns,
-    read_table,
-)
-from distspace.losses import Loss
+from distspace.estimators.tables.frames import in_fitted_order, read_table
+from distspace.estimators.tables.tasks import Task
+from distspace.estimators.tables.training import fit_table
 from distspace.mixture import Mixture
 from distspace.models.base import require_count
-from distspace.models.tabular.family import Deadline, Targets
-from distspace.support.arrays import Array, checked_sample_weight
-from distspace.support.progress import progress_bar
-from distspace.support.threads import serial_blas, thread_count
-
-
-@dataclass(frozen=True)
-class Task:
-    """The targets as the families see them: the user's are `centre + unit·targets.y`."""
-
-    targets: Targets
-    loss: Loss  # in the user's units
-    centre: Array
-    unit: Array
+from distspace.support.arrays import Array
+from distspace.support.threads import thread_count
 
 
 class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
@@ -54,23 +33,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     verbose: bool
 
     @abstractmethod
-    def _read_targets(self, y: Any, weights: Array) -> tuple[Array, tuple[Any, ...]]:
-        """`y` as numbers, and the labels that they stand for."""
-
-    @abstractmethod
-    def _task(self, y: Array, weights: Array, labels: tuple[Any, ...]) -> Task: ...
-
-    @abstractmethod
-    def _assess(self, y: Array, answers: Array, weights: Array) -> dict[str, Any]:
-        """The fields of `FittedTable` that out-of-fold answers give."""
-
-    @abstractmethod
-    def _answers(self, loss: Loss, prediction: Array) -> Array:
-        """Values or class probabilities, from the mixture's mean."""
-
-    def _centre(self, task: Task, y: Array, centred: Array, weights: Array) -> Array:
-        """The constant to add to the predictions, given `centred` ones out of fold."""
-        return task.centre
+    def _task(self, y: Any) -> Task: ...
 
     def fit(
         self, X: Any, y: Any, sample_weight: ArrayLike | None = None, groups: Any = None
@@ -84,58 +47,29 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             sample_weight: One weight a row. A weight of 2 is the same as the row twice.
             groups: Rows of one group are held out together.
         """
-        deadline = Deadline.after(self.time_limit)
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        table = as_table(X)
-        weights = checked_sample_weight(sample_weight, table.shape[0])
-        y, labels = self._read_targets(y, weights)
-        seed = int(check_random_state(self.random_state).randint(2**31))
-        columns = infer_columns(table)
-        values = read_table(table, columns)
-        columns = common_levels(columns, values, y, weights)
-        rows, splits, plan = fold_table(values, y, weights, groups, self.cv, self.effort, seed)
-
-        values = values.take(rows.indices, axis=1)
-        encoder = Encoder.fit(columns, values)
-        task = self._task(y[rows.indices], rows.scaled_weights(), labels)
-        problem = Problem(encoder, encoder.encode(values), task.targets, splits, seed, deadline)
-        del values
-        crossfit = Crossfit(problem, plan.families, plan.tolerance)
-        try:
-            with serial_blas(), progress_bar("Fitting", self.verbose) as report:
-                crossfit.run(thread_count(self.n_jobs), report)
-        finally:
-            deadline.at = 0  # after Ctrl-C or an error, the other threads stop too
-
-        held = crossfit.held_rows
-        y, weights = y[rows.indices[held]], rows.scaled_weights()[held]
-        centred = task.unit * task.targets.prediction(crossfit.held_scores())
-        centre = self._centre(task, y, centred, weights)
-        answers = self._answers(task.loss, centre + centred)
-        families = crossfit.family_weights()
-        self.fitted_ = FittedTable(
-            encoder=encoder,
-            mixture=crossfit.mixture(centre, task.unit),
-            loss=task.loss,
-            named=any(isinstance(label, str) for label in column_labels(table)),
-            labels=labels,
-            families=tuple(families),
-            family_weights=np.array(list(families.values())),
-            **self._assess(y, answers, weights),
+        self.fitted_, self.oof_prediction_ = fit_table(
+            _as_table(X),
+            self._task(y),
+            sample_weight,
+            groups,
+            effort=self.effort,
+            cv=self.cv,
+            time_limit=self.time_limit,
+            n_jobs=self.n_jobs,
+            random_state=self.random_state,
+            verbose=self.verbose,
         )
-        by_row = np.full((len(rows.indices) + 1, *answers.shape[1:]), np.nan)
-        by_row[held] = answers
-        self.oof_prediction_ = by_row[rows.owners]
         return self
 
     def _checked(self, X: Any) -> Any:
         """`X` as a table with the fitted columns, in their order."""
         check_is_fitted(self)
         wanted = [column.name for column in self.columns_]
-        table = in_fitted_order(as_table(X), wanted, required=self.fitted_.named)
+        table = in_fitted_order(_as_table(X), wanted, required=self.fitted_.named)
         if table.shape[1] != len(wanted):
             raise ValueError(
                 f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
@@ -145,7 +79,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _predict(self, X: Any) -> Array:
         table = self._checked(X)
-        return self._answers(self.fitted_.loss, self.fitted_.predict(table, self.n_jobs))
+        return self.fitted_.answers(table, self.n_jobs)
 
     def compress(self, count: int, X: Any) -> Self:
         """A copy with at most `count` components: soft trees grown to predict as this one does.
@@ -216,8 +150,14 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         return tags
 
 
-def binned_means(predicted: Array, actual: Array, weights: Array, bins: int = 20) -> Array:
-    """Mean (predicted, actual) over runs of like predictions."""
-    runs = np.array_split(np.argsort(predicted, kind="stable"), min(bins, len(predicted)))
-    pairs = np.column_stack([predicted, actual])
-    return np.array([np.average(pairs[run], axis=0, weights=weights[run]) for run in runs])
+def _as_table(X: Any) -> Any:
+    """`X` as a data frame, a CSR matrix or an array, with at least one row and column."""
+    if is_into_dataframe(X):
+        if 0 in X.shape:
+            raise ValueError(f"X has {X.shape[0]} rows and {X.shape[1]} columns; it needs both")
+        return X
+    if hasattr(X, "collect"):
+        raise ValueError("X is a lazy frame; call its collect() first")
+    if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
+        X = np.array(X, dtype=object)
+    return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from distspace.estimators.folds import Rows
-from distspace.estimators.tables.frames import Column
+from distspace.estimators.tables.columns import Column
 from distspace.estimators.tables.scales import Scales
 from distspace.support.arrays import Array, blocks, require_array, require_indices
 from distspace.support.stored import stored

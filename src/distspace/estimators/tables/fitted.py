@@ -13,13 +13,19 @@ from distspace.estimators.tables.importances import importances
 from distspace.losses import Loss
 from distspace.mixture import Mixture
 from distspace.models.components import Union
-from distspace.models.tabular.products import padded
+from distspace.models.tabular.products import LANES, padded
 from distspace.models.tabular.views import Member
 from distspace.support.arrays import Array, blocks, require_array
 from distspace.support.stored import stored
 from distspace.support.threads import thread_map
 
-CHUNK_ROWS = 2048
+CHUNK_ROWS, CHUNK_ENTRIES = 2048, 1 << 19  # a chunk's encoded columns should stay in the cache
+SPARSE_ROWS = 8192  # that are made dense at once
+
+
+def answers_from(mean: Array, loss: Loss, labels: tuple[Any, ...]) -> Array:
+    """Values or class probabilities, from a mixture's mean. Two classes share one logit."""
+    return loss.response(np.c_[-mean, mean] if len(labels) == 2 else mean)
 
 
 @stored("table/fitted")
@@ -72,24 +78,34 @@ class FittedTable:
     def encode(self, table: Any) -> Array:
         return self.encoder.encode(read_table(table, self.encoder.columns)).T
 
-    def predict(self, table: Any, n_jobs: int | None) -> Array:
-        """The mixture's mean: values, log-rates or logits."""
-        if issparse(table) and table.shape[0] > 4 * CHUNK_ROWS:  # never dense all at once
-            spans = blocks(table.shape[0], 1, 4 * CHUNK_ROWS)
-            return np.concatenate([self.predict(table[rows], n_jobs) for rows in spans])
-        return self.mean(read_table(table, self.encoder.columns), n_jobs)
+    def answers(self, table: Any, n_jobs: int | None) -> Array:
+        """Values, or class probabilities."""
+        if issparse(table) and table.shape[0] > SPARSE_ROWS:
+            spans = blocks(table.shape[0], 1, SPARSE_ROWS)
+            return np.concatenate([self.answers(table[rows], n_jobs) for rows in spans])
+        mean = self.mean(read_table(table, self.encoder.columns), n_jobs)
+        return answers_from(mean, self.loss, self.labels)
+
+    def interval(self, prediction: Array, coverage: float) -> Array:
+        """Conformal bounds around a regression's answers, along a new last axis."""
+        if not 0 < coverage < 1:
+            raise ValueError(f"coverage must lie between 0 and 1, not {coverage}")
+        rank = int(np.ceil(coverage * (len(self.residuals) + 1) - 1e-9))
+        reach = self.residuals[rank - 1] if rank <= len(self.residuals) else np.inf
+        return np.stack([prediction - reach, prediction + reach], axis=-1)
 
     def mean(self, values: Array, n_jobs: int | None) -> Array:
-        """The same, from what `read_table` gives."""
+        """The mixture's mean, as values, log-rates or logits, from what `read_table` gives."""
 
         def predict_rows(rows: slice) -> Array:
             encoded = self.encoder.encode(values[:, rows])
             return self.mixture.predict(padded(encoded).T)[: encoded.shape[1]]
 
-        # An even number of equal chunks, each of whole vectors.
-        count = values.shape[1]
-        size = -(-count // (2 * -(-count // (2 * CHUNK_ROWS))))
-        chunks = blocks(count, 1, max(256, -(-size // 32) * 32))
+        # An even number of equal chunks. Each is an odd number of vectors, because columns that
+        # lie a power of two apart would compete for one place in the cache.
+        count, most = values.shape[1], min(CHUNK_ROWS, CHUNK_ENTRIES // (len(values) + 1))
+        size = max(256, -(-count // (2 * -(-count // (2 * most)))))
+        chunks = blocks(count, 1, (-(-size // LANES) | 1) * LANES)
         return np.concatenate(thread_map(predict_rows, chunks, n_jobs))
 
     @cached_property

@@ -24,6 +24,8 @@ def fold_table(
     """Folds of our own, by row or by group, unless `cv` is a splitter or a list of splits."""
     if groups is not None and np.shape(groups) != weights.shape:
         raise ValueError(f"groups has shape {np.shape(groups)}; expected {weights.shape}")
+    if isinstance(cv, str | float):
+        raise ValueError(f"cv must be an integer, a splitter or a list of splits, not {cv!r}")
     given, apart = None, []
     if cv is not None and not isinstance(cv, numbers.Integral):
         given = list(cv.split(values.T, y, groups) if hasattr(cv, "split") else cv)

@@ -7,16 +7,10 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array
 
-from distspace.estimators.tables.base import TableEstimator, Task, binned_means
-from distspace.estimators.tables.limits import MAX_CLASSES, check_size
+from distspace.estimators.tables.base import TableEstimator
 from distspace.estimators.tables.partitions import by_partition
-from distspace.losses import Huber, Loss, Poisson, Quantile, Squared
-from distspace.models.tabular.family import Targets
+from distspace.estimators.tables.regression import Regression
 from distspace.support.arrays import Array
-
-LOSSES = ("squared", "huber", "quantile", "poisson")
-GRID = 2.0**-20  # standardised targets are rounded to this, so that their units leave no trace
-MOST_RESIDUALS = 1999
 
 
 class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[misc]
@@ -74,73 +68,14 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
 
     def predict_with_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
         """`predict` and `predict_interval`, for the price of one."""
-        if not 0 < coverage < 1:
-            raise ValueError(f"coverage must lie between 0 and 1, not {coverage}")
-        prediction, residuals = self.predict(X), self.fitted_.residuals
-        rank = int(np.ceil(coverage * (len(residuals) + 1) - 1e-9))
-        reach = residuals[rank - 1] if rank <= len(residuals) else np.inf
-        return prediction, np.stack([prediction - reach, prediction + reach], axis=-1)
+        prediction = self.predict(X)
+        return prediction, self.fitted_.interval(prediction, coverage)
 
-    def _read_targets(self, y: Any, weights: Array) -> tuple[Array, tuple[Any, ...]]:
-        if self.loss not in LOSSES:
-            raise ValueError(f"loss must be one of {', '.join(LOSSES)}, not {self.loss!r}")
+    def _task(self, y: Any) -> Regression:
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-        if len(y) != len(weights):
-            raise ValueError(f"X has {len(weights)} rows, but y has {len(y)}")
-        check_size("outputs", y[0].size, MAX_CLASSES)
-        if np.abs(y).max() > 1e150:
-            raise ValueError("y holds a value beyond 1e150, whose square is not a number")
-        return (Poisson().checked_targets(y, y.shape[1:]) if self.loss == "poisson" else y), ()
-
-    def _task(self, y: Array, weights: Array, labels: tuple[Any, ...]) -> Task:
-        mean = np.average(y, axis=0, weights=weights)
-        zero = np.zeros(y.shape[1:], np.float32)
-        if self.loss == "poisson":  # a change of unit is a shift of the log-rate
-            mean = np.maximum(mean, 1e-300)
-            targets = Targets(Poisson(), (y / mean).astype(np.float32), weights, zero)
-            return Task(targets, Poisson(), np.log(mean), np.ones(y.shape[1:]))
-
-        loss: Loss = Squared()
-        centre, unit = mean, np.sqrt(np.average((y - mean) ** 2, axis=0, weights=weights))
-        if self.loss != "squared":
-            loss = Huber(0.5) if self.loss == "huber" else Quantile(self.quantile, 0.02)
-            centre = _quantile(y, 0.5 if self.loss == "huber" else self.quantile, weights)
-            typical = _quantile(np.abs(y - _quantile(y, 0.5, weights)), 0.68, weights)
-            unit = np.where(typical > 0, typical, unit)
-        standard = np.round((y - centre) / np.where(unit > 0, unit, 1) / GRID) * GRID
-        standard = standard.clip(-1e12, 1e12).astype(np.float32)
-        return Task(Targets.of(loss, standard, weights, zero), loss, centre, unit)
-
-    def _centre(self, task: Task, y: Array, centred: Array, weights: Array) -> Array:
-        # Smoothing moves a quantile where the noise is small; the plain pinball loss puts it back.
-        exact = self.loss == "quantile"
-        return _quantile(y - centred, self.quantile, weights) if exact else task.centre
-
-    def _answers(self, loss: Loss, prediction: Array) -> Array:
-        return loss.response(prediction)
-
-    def _assess(self, y: Array, answers: Array, weights: Array) -> dict[str, Any]:
-        y, answers = y.reshape(len(y), -1), answers.reshape(len(y), -1)
-        squares, spreads = (
-            np.average((guess - y) ** 2, axis=0, weights=weights)
-            for guess in (answers, np.average(y, axis=0, weights=weights))
-        )
-        count = min(len(y), MOST_RESIDUALS)
-        ranks = np.ceil(np.arange(1, count + 1) * (len(y) + 1) / (count + 1)).clip(max=len(y))
-        levels = (ranks - 0.5) / len(y)
-        return {
-            "error": float(squares.mean() ** 0.5),
-            "baseline_error": float(spreads.mean() ** 0.5),
-            "score": float(1 - (squares / np.where(spreads > 0, spreads, np.inf)).mean()),
-            "residuals": _quantile(np.abs(answers - y), levels, weights),
-            "diagnostic": binned_means(answers[:, 0], y[:, 0], weights),
-        }
+        return Regression(y, self.loss, self.quantile)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
-
-
-def _quantile(values: Array, level: float | Array, weights: Array) -> Array:
-    return np.asarray(np.quantile(values, level, axis=0, weights=weights, method="inverted_cdf"))

@@ -80,15 +80,21 @@ def _rescale(
     ranks: Array,
     values: Array,
 ) -> None:
+    rows = signals.shape[1]
+    known, lows = np.empty(rows), np.empty(rows, np.uint64)
     for s in range(len(signals)):
-        for i in range(signals.shape[1]):
+        for i in range(rows):
             x = medians[s] if np.isnan(signals[s, i]) else signals[s, i]
             z = (min(max(x, -LARGEST), LARGEST) - medians[s]) / spreads[s]
-            values[s, i] = z if abs(z) <= 3 else np.sign(z) * (6 - 9 / abs(z))
-            low = np.uint64(0)
-            for step in (64, 32, 16, 8, 4, 2, 1):  # a binary search without branches
-                low += np.uint64(step) * np.uint64(knots[s, low + np.uint64(step)] <= x)
-            high = min(low + np.uint64(1), np.uint64(KNOTS - 1))
+            values[s, i] = z if abs(z) <= 3 else np.copysign(6 - 9 / abs(z), z)
+            known[i], lows[i] = x, 0
+        # A binary search without branches; each step is taken for all rows, so that they overlap.
+        for step in (64, 32, 16, 8, 4, 2, 1):
+            for i in range(rows):
+                passed = knots[s, lows[i] + np.uint64(step)] <= known[i]
+                lows[i] += np.uint64(step) * np.uint64(passed)
+        for i in range(rows):
+            low, high = lows[i], min(lows[i] + np.uint64(1), np.uint64(KNOTS - 1))
             span = knots[s, high] - knots[s, low]
-            part = max(x - knots[s, low], 0.0) / span if span > 0 else 0.0
+            part = max(known[i] - knots[s, low], 0.0) / span if span > 0 else 0.0
             ranks[s, i] = knot_ranks[s, low] + part * (knot_ranks[s, high] - knot_ranks[s, low])
