@@ -181,7 +181,7 @@ def solve_quietly(
             callback(point.loss, point.gap, point.weights)
 
     # After one threaded call, BLAS's idle threads would spin on the cores that the passes need.
-    with serial_blas() if math.prod(rows.shape) > THREADED_ENTRIES else nullcontext():
+    with serial_blas() if math.prod(rows.shape) > THREADED_ENTRIES / 2 else nullcontext():
         start = method.start(init)
         if not math.isfinite(start.loss):
             raise _why_not_finite(rows, names)

@@ -18,7 +18,7 @@ TILE_ENTRIES = 1 << 19  # read twice in a row, so it should stay in the cache
 TILE_ROWS = 1 << 15
 BLOCK_ENTRIES = 1 << 17
 SAMPLE_ENTRIES = 1 << 23
-THREADED_ENTRIES = 1 << 18
+THREADED_ENTRIES = 1 << 19  # a shorter pass is over before a second thread has woken
 MAX_SPANS = 16
 
 
@@ -56,13 +56,14 @@ class Shard:
 
     def total(self, term: Callable[..., Array], *arguments: Any, width: int = 0) -> Array:
         count, entries = len(self.share), entries_of(self.columns)
-        length = min(TILE_ENTRIES * count // entries, TILE_ROWS)
+        length, work = min(TILE_ENTRIES * count // entries, TILE_ROWS), float(entries)
         if width:  # the block should fit the cache, yet outweigh adding up the width² results
             each = width * entries / (count * self.columns.shape[1])
             length = int(max(min(2 * length, BLOCK_ENTRIES / each), 2 * width**2 / each))
+            work = max(work, count * each * (1 + width / 32))
 
         add = partial(self._sum, term, arguments, max(length, 1))
-        if entries <= THREADED_ENTRIES:
+        if work <= THREADED_ENTRIES:
             return add(slice(0, count))
         # The spans depend on the shape alone, so the sum is the same on any number of threads.
         pairs = min(MAX_SPANS, entries // max(TILE_ENTRIES, 32 * width**2)) // 2
