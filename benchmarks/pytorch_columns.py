@@ -8,13 +8,13 @@ is handed its draws ready-made, and gets the fastest of three batch sizes; ours 
 
 import argparse
 import copy
-import time
 
 import numpy as np
 import torch
 from torch import nn
 
 import distspace as ds
+from benchmarks.measuring import clocked, header, row
 from benchmarks.pytorch import convolutional, perceptron
 
 DRAWS, SCALES = 8, np.linspace(0.02, 0.2, 8)
@@ -31,9 +31,9 @@ class Residual(nn.Module):
 
 
 class Recurrent(nn.Module):
-    def __init__(self):
+    def __init__(self, outputs=1):
         super().__init__()
-        self.cell, self.last = nn.GRU(4, 16, batch_first=True), nn.Linear(16, 1)
+        self.cell, self.last = nn.GRU(4, 16, batch_first=True), nn.Linear(16, outputs)
 
     def forward(self, x):
         return self.last(self.cell(x)[0][:, -1])
@@ -41,6 +41,21 @@ class Recurrent(nn.Module):
 
 def normalised():
     return nn.Sequential(nn.Linear(16, 32), nn.LayerNorm(32), nn.GELU(), nn.Linear(32, 1))
+
+
+def smooth():
+    return nn.Sequential(
+        nn.Linear(8, 32), nn.Tanh(), nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 1)
+    )
+
+
+def wide():
+    return nn.Sequential(
+        *(nn.Conv2d(3, 32, 3, 2, 1), nn.BatchNorm2d(32), nn.ReLU()),
+        *(nn.Conv2d(32, 64, 3, 2, 1), nn.BatchNorm2d(64), nn.ReLU()),
+        *(nn.Conv2d(64, 128, 3, 2, 1), nn.ReLU(), nn.AdaptiveAvgPool2d(1)),
+        *(nn.Flatten(), nn.Linear(128, 10)),
+    )
 
 
 def pooling():
@@ -55,10 +70,12 @@ CASES = {  # the module, the shape of a row, and numbers of rows
     "8-32-32-1": (lambda: perceptron(8, 32, 32, 1), (8,), (256, 2048, 16384)),
     "32-64-64-10": (lambda: perceptron(32, 64, 64, 10), (32,), (256, 2048, 16384)),
     "residual": (Residual, (16,), (256, 2048, 16384)),
-    "layer-norm": (normalised, (16,), (256, 2048)),
+    "layer-norm": (normalised, (16,), (256, 2048, 16384)),
+    "tanh": (smooth, (8,), (256, 2048, 16384)),
     "784-128-128-10": (lambda: perceptron(784, 128, 128, 10), (784,), (256, 2048)),
     "pooling": (pooling, (1, 28, 28), (256,)),
     "strided": (convolutional, (1, 28, 28), (256, 1024)),
+    "wide": (wide, (3, 32, 32), (64,)),
     "gru": (Recurrent, (12, 4), (256, 2048)),
 }
 
@@ -76,17 +93,6 @@ def looped(module, draws, X, batch_size, softmax):
     return torch.stack(columns, dim=1).cpu().numpy()
 
 
-def fastest(runs, repeats=5):
-    """The least time of each, taking turns. Every run ends by copying its result to the host."""
-    times = np.empty((repeats, len(runs)))
-    for repeat in range(repeats):
-        for number, run in enumerate(runs):
-            start = time.perf_counter()
-            run()
-            times[repeat, number] = time.perf_counter() - start
-    return times.min(axis=0)
-
-
 def measure(name, rows, device):
     make, shape, _ = CASES[name]
     torch.manual_seed(0)
@@ -100,16 +106,12 @@ def measure(name, rows, device):
     spare = copy.deepcopy(module)
     sizes = sorted({min(size, rows) for size in (128, 1024, 16384)})
     loops = [lambda size=size: looped(spare, draws, X, size, softmax) for size in sizes]
-    np.testing.assert_allclose(
-        basis.columns(X), loops[-1](), atol=1e-4 if device == "cpu" else 1e-2
-    )
-    ours, *theirs = 1e3 * fastest([lambda: basis.columns(X), *loops])
+    ours, repeats = lambda: basis.columns(X), 5 if device == "cpu" else 10
+    np.testing.assert_allclose(ours(), loops[-1](), atol=1e-4 if device == "cpu" else 1e-2)
+    ours, *theirs = (1e3 * clocked(run, repeats=repeats)[1] for run in [ours, *loops])
     count = sum(tensor.numel() for tensor in module.parameters())
-    print(
-        f"| {name} | {count:,} | {rows:,} | {min(theirs):.1f} | {ours:.1f} "
-        f"| {min(theirs) / ours:.1f}× |",
-        flush=True,
-    )
+    loop = min(theirs)
+    row(name, f"{count:,}", f"{rows:,}", loop, ours, f"{loop / ours:.1f}×")
 
 
 def main():
@@ -117,8 +119,7 @@ def main():
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
-    print("| Network | Parameters | Rows | Loop, ms | distspace, ms | Speed-up |")
-    print("|---|---|---|---|---|---|")
+    header("Network", "Parameters", "Rows", "Loop, ms", "distspace, ms", "Speed-up")
     for name in options.cases:
         for rows in CASES[name][2]:
             measure(name, rows, options.device)

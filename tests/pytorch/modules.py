@@ -57,6 +57,25 @@ def pooling(flatten):
     return Custom(lambda x, conv, pool, last: last(flatten(pool(conv(x)))), *layers)
 
 
+def strided():
+    layers = nn.Conv2d(2, 5, (3, 2), 2, 1, bias=False), nn.ReLU(), nn.MaxPool2d(3, 2, 1)
+    same = nn.Conv2d(5, 3, 3, padding="same", dilation=2), nn.Flatten(2), nn.Conv1d(3, 2, 2)
+    return nn.Sequential(*layers, *same, nn.ReLU(), nn.Flatten(), nn.Linear(6, 3))
+
+
+def curves():
+    norm = nn.BatchNorm1d(2, affine=False)
+    first = norm, nn.Flatten(), nn.Linear(6, 7), nn.LayerNorm(7), nn.GELU(), nn.Linear(7, 5)
+    last = nn.Tanh(), nn.ReLU(), nn.Linear(5, 5), nn.SiLU(), nn.Sigmoid(), nn.Linear(5, 3)
+    norm(3 * torch.randn(50, 2, 3) + 1)
+    return nn.Sequential(*first, *last)
+
+
+def skipping(x, first, inner, last):
+    h = first(x)
+    return last((h + inner(h.relu())).relu_())
+
+
 def three(function, outputs):
     return Custom(function, nn.Linear(4, 6), nn.Linear(6, 6, bias=False), nn.Linear(6, outputs))
 
@@ -66,6 +85,9 @@ MODULES = {  # the module, and the shape of a row
     "float64": (lambda: perceptron().double(), (4,)),
     "residual": (lambda: three(residual, 1), (2, 2)),
     "in place": (lambda: three(in_place, 3), (4,)),
+    "skipping": (lambda: three(skipping, 5), (4,)),
+    "strided": (strided, (2, 7, 6)),
+    "curves": (curves, (2, 3)),
     "tied": (tied, (4,)),
     "batch norm": (normalised, (4,)),
     "gru": (lambda: recurrent(nn.GRU), (6, 2)),

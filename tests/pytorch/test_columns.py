@@ -19,7 +19,7 @@ from scipy import stats
 from torch import nn
 
 import distspace as ds
-from distspace.models.pytorch import forward
+from distspace.models.pytorch import forward, fused
 
 
 @pytest.mark.filterwarnings("error")
@@ -32,6 +32,10 @@ def test_columns_equal_a_loop_and_leave_the_module_alone(name, monkeypatch):
     assert np.abs(expected[:, 1:] - expected[:, :1]).max() > 1e-3
     assert_allclose(basis.columns(X), expected, atol=1e-5)
     assert_allclose(basis.columns(X[:1].numpy()), expected[:1], atol=1e-5)
+    monkeypatch.setattr(fused, "TASK_PRODUCTS", 1)
+    assert_allclose(basis.columns(X), expected, atol=1e-5)
+    monkeypatch.setattr(fused, "MOST_PRODUCTS", 0)
+    assert_allclose(basis.columns(X), expected, atol=1e-5)
     for constant, value in [("CACHE", 1000), ("BLOCK", 500), ("OVERHEAD", 0)]:
         monkeypatch.setattr(forward, f"{constant}_ENTRIES", value)
         assert_allclose(basis.columns(X), expected, atol=1e-5)
@@ -40,25 +44,76 @@ def test_columns_equal_a_loop_and_leave_the_module_alone(name, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "dense", "batchable", "channels_last"),
+    ("name", "ways"),
     [
-        ("perceptron", True, False, False),
-        ("residual", True, False, False),
-        ("in place", True, False, False),
-        ("batch norm", False, True, False),
-        ("tied", False, True, False),
-        ("pooling", False, True, True),
-        ("pooling, view", False, True, False),
-        ("gru", False, False, False),
-        ("lstm", False, False, False),
-        ("branches", False, False, False),
+        ("perceptron", "fused dense"),
+        ("skipping", "fused dense"),
+        ("float64", "dense"),
+        ("residual", "dense"),
+        ("in place", "dense"),
+        ("batch norm", "fused batchable"),
+        ("curves", "fused batchable"),
+        ("tied", "batchable"),
+        ("strided", "fused batchable channels_last"),
+        ("pooling, view", "fused batchable"),
+        ("gru", ""),
+        ("lstm", ""),
+        ("branches", ""),
     ],
 )
-def test_each_way_of_running_is_reached(name, dense, batchable, channels_last):
+def test_each_way_of_running_is_reached(name, ways):
     module, X = made(name)
     found = ds.TorchModel(module).network.profile(X, torch.device("cpu"))
-    assert (bool(found.dense), found.batchable) == (dense, batchable)
-    assert found.channels_last == channels_last
+    every = ["fused", "dense", "batchable", "channels_last"]
+    assert [way for way in every if getattr(found, way)] == ways.split()
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.Conv2d(2, 2, 3, groups=2),
+        nn.Conv2d(2, 2, 3, padding=1, padding_mode="reflect"),
+        nn.MaxPool2d(2, ceil_mode=True),
+        nn.GELU("tanh"),
+        nn.LayerNorm(5),
+        nn.Linear(5, 5),
+        nn.BatchNorm2d(2, track_running_stats=False),
+        Custom(lambda x: torch.add(x, x.relu(), alpha=1.001)),
+    ],
+)
+def test_settings_that_the_kernel_lacks_are_left_to_pytorch(layer):
+    X = torch.randn(3, 2, 5, 5)
+    module = nn.Sequential(layer, nn.Flatten(), nn.Linear(layer(X)[0].numel(), 2))
+    assert not ds.TorchModel(module).network.profile(X, torch.device("cpu")).fused
+
+
+@pytest.mark.parametrize("curve", [nn.Tanh(), nn.Sigmoid(), nn.SiLU(), nn.GELU()])
+def test_the_kernels_curves_are_exact_to_single_precision(curve):
+    module = nn.Sequential(nn.Linear(1, 1, bias=False), curve)
+    nn.init.ones_(module[0].weight)
+    X = torch.cat([torch.logspace(-6, 30, 500), -torch.logspace(-6, 30, 500)])[:, None]
+    model = ds.TorchModel(module)
+    assert model.network.profile(X, torch.device("cpu")).fused
+    assert_allclose(model.basis().columns(X)[:, 0], curve(X.double()), rtol=3e-7, atol=3e-7)
+
+
+@pytest.mark.parametrize("most_products", [fused.MOST_PRODUCTS, 0])
+def test_tiny_likelihoods_keep_their_digits_down_to_a_floor(most_products, monkeypatch):
+    monkeypatch.setattr(fused, "MOST_PRODUCTS", most_products)
+    module, X = nn.Linear(1, 2, bias=False), torch.arange(400.0)[:, None]
+    module.weight.data = torch.tensor([[0.0], [-1.0]])
+    model = ds.TorchModel(module)
+    mix = ds.fit(model, X, np.ones(400, int), loss="log_score", basis=model.basis())
+    expected = np.minimum(np.logaddexp(0, np.arange(400)), 300)
+    assert_allclose(-np.log(mix.components.columns(mix.rows.X)[:, 0]), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("pixel", [(0, 0), (2, 3), (5, 5)])
+def test_pooling_does_not_hide_a_missing_value(pixel):
+    module, X = made("pooling")
+    X[(21, 0, *pixel)] = torch.nan
+    with pytest.raises(ValueError, match="row 21: that row of X is not finite"):
+        ds.TorchModel(module).basis().columns(X)
 
 
 @pytest.mark.parametrize("name", ["perceptron", "batch norm", "gru"])
@@ -175,7 +230,7 @@ def test_a_fixed_basis_is_solved_like_its_probability_columns():
     assert mix.loss <= noisy.loss <= mix.loss + noisy.gap + 1e-6
 
 
-@pytest.mark.parametrize("name", ["perceptron", "batch norm", "gru"])
+@pytest.mark.parametrize("name", ["perceptron", "residual", "tied", "gru"])
 def test_threads_get_the_serial_result(name):
     module, X = made(name, rows=200)
     basis, inputs = varied(ds.TorchModel(module)), [X + shift for shift in range(8)]
@@ -193,7 +248,7 @@ def test_bf16_is_close_but_not_the_same(name):
 
 
 def test_running_out_of_memory_shrinks_the_batch(monkeypatch):
-    module, X = made("batch norm")
+    module, X = made("tied")
     basis = varied(ds.TorchModel(module))
     expected, linked, room = basis.columns(X), forward.linked, 0
 

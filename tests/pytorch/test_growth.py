@@ -1,5 +1,6 @@
 import copy
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -60,27 +61,27 @@ def test_training_against_the_mixture_beats_training_alone(monkeypatch):
     assert against < 0.92 * grown(module, X, y, steps=180, rounds=3, loss="squared").loss
 
 
-def test_the_gradient_is_that_of_the_stated_objective(monkeypatch):
+def test_the_gradient_is_that_of_the_stated_objective():
     (module, _), (X, y), rng = made("float64"), classes(20), np.random.default_rng(0)
     model, rows = ds.TorchModel(module).prepare(X, y, rng.random(20), LogScore(), None)
     partner = Partner(rng.random(20), share=0.3, trust=0.6)
     trainer = Trainer(model.recipe, rows, partner, rng)
-    noise = [torch.randn_like(mean)[None] for mean in trainer.means]
-    monkeypatch.setattr(training, "windows", lambda *_: noise)
-    sizes = torch.rand(4, dtype=torch.float64)
-    trainer._differentiate(np.arange(20), rows.X, X, sizes, 0.01)
-
+    trainer.sizes = sizes = torch.rand(4, dtype=torch.float64)
     centre, logs = (t.clone().requires_grad_() for t in (trainer.centre, trainer.log_spread))
-    parts = zip(model.recipe.names, trainer._split(centre), logs.exp() * sizes, noise, strict=True)
-    state = {name: mean + scale * z[0] for name, mean, scale, z in parts}
+    noise, settings = torch.randn_like(centre), torch.tensor([0.01, 1, 1], dtype=torch.float64)
+    slope = partial(trainer._slope, np.arange(20), rows.X, X)
+    trainer._step(trainer.module, [X.double(), noise, settings, y[:, None]], slope)
+
+    parts = (model.recipe.names, trainer._split(centre), logs.exp() * sizes, trainer._split(noise))
+    state = {name: mean + scale * z for name, mean, scale, z in zip(*parts, strict=True)}
     own = functional_call(module, state, X.double()).softmax(1)[range(20), y]
     joint = 0.7 * torch.tensor(partner.prediction) + 0.3 * own
     normal = torch.distributions.Normal
     kl = torch.distributions.kl_divergence(normal(0, logs.exp()), normal(0, training.PRIOR_SPREAD))
     objective = torch.tensor(rows.shares) @ (-0.4 * own.log() - 0.6 / 0.3 * joint.log())
     (objective + 0.01 * trainer.counts @ kl).backward()
-    assert_allclose(trainer.centre.grad, centre.grad, atol=1e-10)
-    assert_allclose(trainer.log_spread.grad, logs.grad, atol=1e-7)
+    assert_allclose(trainer.adams[0].gradient, centre.grad, atol=1e-10)
+    assert_allclose(trainer.adams[1].gradient, logs.grad, atol=1e-7)
 
 
 @pytest.mark.parametrize("name", [name for name, loss in LOSSES.items() if loss.needs_targets])

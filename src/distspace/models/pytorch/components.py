@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from distspace.models.components import Components
 from distspace.models.pytorch.export import Averaged
 from distspace.models.pytorch.forward import Draws, Forward, Link
-from distspace.models.pytorch.inputs import as_inputs, to_numpy
+from distspace.models.pytorch.inputs import as_inputs, sent, to_numpy
 from distspace.models.pytorch.network import Network, State
-from distspace.models.pytorch.noise import Kind, drawn
+from distspace.models.pytorch.noise import Kind, perturb
 from distspace.support.arrays import Array, require_array, require_indices
 from distspace.support.stored import stored
 
@@ -163,7 +163,7 @@ class Networks(Components):
     def sum_of_draws(self, indices: Array, X: Any, rng: np.random.Generator) -> Array:
         pairs = np.stack([indices, rng.integers(self.draws[indices])])
         (owners, numbers), repeats = np.unique(pairs, axis=1, return_counts=True)
-        return self._sums(owners, numbers, 0 * owners, repeats, X)[:, 0]
+        return self._sums(owners, numbers, 0 * owners, 1.0 * repeats, X)[:, 0]
 
     def sample(self, indices: Array, rng: np.random.Generator) -> list[State]:
         """One state dict for each of `indices`."""
@@ -214,19 +214,15 @@ class Networks(Components):
 
     def _drawn(self, owners: Array, numbers: Array) -> State:
         """The varying tensors of these draws, stacked. Each run of one kind is made at once."""
-        runs = []
-        for run in np.split(
-            np.arange(len(owners)), np.flatnonzero(np.diff(self.kinds[owners])) + 1
-        ):
+        centres = sent(self.centres[owners], self._device)
+        state = {name: tensor.index_select(0, centres) for name, tensor in self._stacked.items()}
+        changes = np.flatnonzero(np.diff(self.kinds[owners])) + 1
+        for run in map(slice, [0, *changes], [*changes, len(owners)]):
             own = owners[run]
-            centres = torch.tensor(self.centres[own], device=self._device)
-            state = {name: t.index_select(0, centres) for name, t in self._stacked.items()}
-            means, kind = [state[name] for name in self.parameters], Kind(self.kinds[own[0]])
-            tensors = drawn(means, kind, self.scales[own], self.seeds[own], numbers[run])
-            runs.append(state | dict(zip(self.parameters, tensors, strict=True)))
-        if len(runs) == 1:
-            return runs[0]
-        return {name: torch.cat([state[name] for state in runs]) for name in self._stacked}
+            if (kind := Kind(self.kinds[own[0]])) != Kind.POINT:
+                means = [state[name][run] for name in self.parameters]
+                perturb(means, kind, self.scales[own], self.seeds[own], numbers[run])
+        return state
 
     def _sums(self, owners: Array, numbers: Array, sums: Array, weights: Array, X: Any) -> Array:
         def make(group: slice) -> State:

@@ -3,35 +3,41 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, NoReturn, TypeAlias
 
 import numpy as np
 import torch
-from torch import Tensor
+from threadpoolctl import ThreadpoolController
+from torch import Tensor, nn
+from torch.func import functional_call
 
-from distspace.models.pytorch.inputs import Inputs, to_numpy
-from distspace.models.pytorch.network import Network, Profile, State, Worker
+from distspace.models.pytorch.dense import new_scratch
+from distspace.models.pytorch.fused import Fused
+from distspace.models.pytorch.inputs import Inputs, sent
+from distspace.models.pytorch.kernels import LEAST_LOG_LIKELIHOOD
+from distspace.models.pytorch.network import Network, State
+from distspace.models.pytorch.profile import Profile
 from distspace.support.arrays import Array, blocks
 
 Link: TypeAlias = Literal["identity", "softmax"]
 
-CACHE_ENTRIES = (
-    1 << 20
-)  # of one layer's activations, or of drawn parameters: 4 MB stay in a CPU's cache
-BLOCK_ENTRIES = 1 << 22  # of the inputs that are read at once, or of their sums
+CACHE_ENTRIES = 1 << 20  # of a layer's activations, or of draws: 4 MB stay in a CPU's cache
+BLOCK_ENTRIES = 1 << 22  # of the inputs that a CPU reads at once, or of their sums
 BATCHED_ROWS = 512
+LEAST_VMAPPED = 4  # draws; a call of vmap costs several plain ones
 OVERHEAD_ENTRIES = 1 << 15  # below this a call costs more than its arithmetic, and vmap pays
-LEAST_LOG_LIKELIHOOD = -300.0  # so that its reciprocal can be squared
+
+_pools = cache(ThreadpoolController)
 
 
-def linked(outputs: Tensor, link: Link, labels: Array | None) -> Tensor:
-    """What is averaged, (k, outputs, rows): outputs, class probabilities, or the labels' own."""
+def linked(outputs: Tensor, link: Link, labels: Tensor | None = None) -> Tensor:
+    """What is averaged: the outputs along axis 1, class probabilities, or the labels' own."""
     if link == "identity":
         return outputs
     if labels is None:
         return outputs.softmax(1)
-    chosen = torch.tensor(labels, device=outputs.device).expand(len(outputs), 1, -1)
-    logs = outputs.log_softmax(1).gather(1, chosen)
+    logs = outputs.log_softmax(1).gather(1, labels)
     return logs.double().clamp(min=LEAST_LOG_LIKELIHOOD).exp()
 
 
@@ -64,95 +70,127 @@ class Forward:
     def __init__(self, network: Network, device: torch.device, link: Link, draws: Draws) -> None:
         self.network, self.device, self.link, self.draws = network, device, link, draws
         self.count = int(draws.sums[-1]) + 1
-        self.cache = CACHE_ENTRIES
+        self.cache, self.block = CACHE_ENTRIES, BLOCK_ENTRIES
         if device.type == "cuda":
-            # A forward pass holds several layers at once, at four bytes a number.
-            self.cache = min(torch.cuda.mem_get_info(device)[0] // 64, 1 << 28)
+            # Not from its free memory, which would change the order of sums from call to call.
+            self.cache = torch.cuda.get_device_properties(device).total_memory // 512
+            self.block = self.cache // 4
         self.most_draws = self.cache // sum(map(torch.numel, network.parameters.values())) or 1
-        self.most_rows = BLOCK_ENTRIES
+        self.most_rows = self.block
 
     def sums(self, X: Inputs) -> Array:
         """The sums, (N, sums) or (N, sums, outputs)."""
         outputs = self.network.profile(X.example, self.device).outputs
         if self.link == "softmax" and X.labels is not None:
             outputs = ()
-        result = np.empty((len(X), self.count, math.prod(outputs)))
-        places = list(blocks(len(X), max(X.example[0].numel(), result[0].size), BLOCK_ENTRIES))
+        result = np.zeros((len(X), self.count, math.prod(outputs)))
+        places = list(blocks(len(X), max(X.example[0].numel(), result[0].size), self.block))
         # Outside the caller's inference mode, whose tensors could not be written to again later.
         with (
             torch.inference_mode(False),
             torch.no_grad(),
-            self.network.borrowed(self.device) as worker,
+            self.network.borrowed(self.device) as module,
         ):
             for place, (rows, x) in zip(places, X.batches(places), strict=True):
-                values = self._within_memory(worker, rows, x)
-                if not np.isfinite(values).all():
-                    bad = np.argwhere(~np.isfinite(values))[0, 1]
+                if not self._within_memory(module, rows, x, result[place]):
+                    bad = np.argwhere(~np.isfinite(result[place]))[0, 1]
                     cause = f" of column {bad}" if self.count > 1 else ""
-                    refuse_non_finite(
-                        values, rows, x, f"check the module and the parameters{cause}"
-                    )
-                result[place] = values
+                    cause = f"check the module and the parameters{cause}"
+                    refuse_non_finite(result[place], rows, x, cause)
         return result.reshape(len(X), self.count, *outputs)
 
-    def _within_memory(self, worker: Worker, rows: Inputs, x: Tensor) -> Array:
+    def _within_memory(self, module: nn.Module, rows: Inputs, x: Tensor, into: Array) -> bool:
+        """Write one block's sums, and say whether they are finite."""
         profile = self.network.profile(x, self.device)
+        if profile.fused and profile.fused.pays(len(x)):
+            return self._fused(profile.fused, rows, x, into)
         while len(x) <= self.most_rows:
-            run, draws, span = self._plan(worker, profile, len(x))
+            run, draws, span = self._plan(module, profile, len(x))
             try:
-                return self._summed(run, draws, span, rows, x)
+                return self._summed(run, draws, span, rows, x, into)
             except torch.OutOfMemoryError:
-                worker.scratch.clear()
                 if draws > 1:
                     self.most_draws = draws // 2
+                    self.cache = min(self.cache, len(x) * draws * profile.width) // 2 or 1
                 elif len(x) > 1:
                     self.most_rows = len(x) // 2
                 else:
                     raise
         parts = blocks(len(x), 1, self.most_rows)
-        return np.concatenate([self._within_memory(worker, rows[at], x[at]) for at in parts])
+        return all(self._within_memory(module, rows[at], x[at], into[at]) for at in parts)
+
+    def _with_fixed(self, state: State) -> State:
+        k = len(next(iter(state.values())))
+        return state | {name: t.expand(k, *t.shape) for name, t in self.draws.fixed.items()}
+
+    def _fused(self, fused: Fused, rows: Inputs, x: Tensor, into: Array) -> bool:
+        draws, threads = self.draws, torch.get_num_threads()
+        # PyTorch's threads spin for milliseconds after a call, on the cores that the kernel needs.
+        with _pools().limit(limits=1, user_api="openmp"):
+            x = self.network.placed(x, self.device)
+            for group in blocks(len(draws.sums), 1, self.most_draws):
+                state = self._with_fixed(draws.make(group))
+                shares = draws.sums[group], draws.weights[group]
+                fused.add(state, x, self.link == "softmax", rows.labels, *shares, into, threads)
+        return bool(np.isfinite(into).all())
 
     def _plan(
-        self, worker: Worker, profile: Profile, count: int
+        self, module: nn.Module, profile: Profile, count: int
     ) -> tuple[Callable[[State, Tensor], Tensor], int, int]:
         """The way to run stacked draws on some of `count` rows; how many draws; how many rows.
 
         The choice rests on sizes and never on timings, so that results repeat.
         """
-        fixed, dense = self.draws.fixed, profile.dense
+        dense, fixed = profile.dense, self.draws.fixed
         most = min(self.most_draws, len(self.draws.sums))
+        scratch = new_scratch(self.network.working_dtype, self.device)
+
+        def replayed(state: State, x: Tensor) -> Tensor:
+            assert dense is not None
+            return dense(self._with_fixed(state), x, scratch)
 
         def one(state: State, x: Tensor) -> Tensor:
-            output = self.network.call(worker.module, state | fixed, profile.arranged(x))
+            output: Tensor = functional_call(module, state | fixed, (profile.arranged(x),))
             return output.reshape(len(x), -1).T
 
-        def looped(state: State, x: Tensor) -> Tensor:
-            each = zip(*(tensor.unbind() for tensor in state.values()), strict=True)
-            return torch.stack([one(dict(zip(state, draw, strict=True)), x) for draw in each])
-
-        def perceptron(state: State, x: Tensor) -> Tensor:
-            assert dense is not None
-            k = len(next(iter(state.values())))
-            shared = {name: tensor.expand(k, *tensor.shape) for name, tensor in fixed.items()}
-            return dense(state | shared, x, worker.scratch)
-
         on_cpu = self.device.type == "cpu"
-        gains = most > 1 and not (on_cpu and count * profile.width > OVERHEAD_ENTRIES)
+        gains = most >= LEAST_VMAPPED and not (on_cpu and count * profile.width > OVERHEAD_ENTRIES)
         if dense or (profile.batchable and gains):
             # vmap keeps several tensors for each layer.
             pairs = self.cache // (profile.width * (1 if dense else 4)) or 1
             draws = min(most, pairs // min(count, BATCHED_ROWS) or 1)
-            return perceptron if dense else torch.vmap(one, (0, None)), draws, pairs // draws
+            return replayed if dense else torch.vmap(one, (0, None)), draws, pairs // draws
+
+        own = dict([*module.named_parameters(), *module.named_buffers()])
+        for name, tensor in fixed.items():
+            own[name].copy_(tensor)
         span = max(self.cache // (2 * profile.width), 16)  # a layer's input and its output
-        return looped, min(most, self.cache // (count * math.prod(profile.outputs)) or 1), span
+
+        def looped(state: State, x: Tensor) -> Tensor:
+            outputs, parts = [], x.tensor_split(math.ceil(len(x) / span))
+            for draw in zip(*state.values(), strict=True):
+                for name, tensor in zip(state, draw, strict=True):
+                    own[name].copy_(tensor)
+                each = [module(profile.arranged(part)).reshape(len(part), -1) for part in parts]
+                outputs.append(torch.cat(each).T)
+            return torch.stack(outputs)
+
+        return looped, min(most, self.cache // (count * math.prod(profile.outputs)) or 1), count
 
     def _summed(
-        self, run: Callable[[State, Tensor], Tensor], draws: int, span: int, rows: Inputs, x: Tensor
-    ) -> Array:
-        """The sums for one block, (rows, sums, outputs). Only they leave the device."""
+        self,
+        run: Callable[[State, Tensor], Tensor],
+        draws: int,
+        span: int,
+        rows: Inputs,
+        x: Tensor,
+        into: Array,
+    ) -> bool:
+        """As `_within_memory`, by one plan. Only the sums leave the device."""
         x = self.network.placed(x, self.device)
-        sums = torch.tensor(self.draws.sums, device=self.device)
-        weights = torch.tensor(self.draws.weights, device=self.device)[:, None, None]
+        sums = sent(self.draws.sums, self.device)
+        weights = sent(self.draws.weights, self.device)[:, None, None]
+        labels = None if rows.labels is None else sent(rows.labels, self.device)
         spans = list(blocks(len(x), 1, math.ceil(len(x) / math.ceil(len(x) / span))))
         totals: list[Tensor] = []
         for group in blocks(len(sums), 1, draws):
@@ -160,10 +198,12 @@ class Forward:
             for number, at in enumerate(spans):
                 with self.network.precision(self.device):
                     outputs = run(state, x[at])
-                labels = None if rows.labels is None else rows.labels[at]
-                values = linked(outputs.to(self.network.dtype), self.link, labels)
+                chosen = None if labels is None else labels[at].expand(len(outputs), 1, -1)
+                values = linked(outputs.to(self.network.dtype), self.link, chosen)
                 if number == len(totals):
                     totals.append(values.new_zeros(self.count, *values.shape[1:]))
                 scaled = values.mul_ if self.link == "softmax" else values.mul  # a softmax is ours
                 totals[number].index_add_(0, sums[group], scaled(weights[group].to(values)))
-        return to_numpy(torch.cat(totals, dim=2)).transpose(2, 0, 1)
+        total = torch.cat([part.permute(2, 0, 1) for part in totals]).double()
+        torch.from_numpy(into).copy_(total)
+        return math.isfinite(total.abs_().max())

@@ -24,6 +24,12 @@ def to_numpy(values: Any) -> Array:
     return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
 
 
+def sent(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """A tensor on `device`. Sending it to a GPU does not wait for the work that is queued there."""
+    tensor = values if isinstance(values, Tensor) else torch.tensor(values)
+    return tensor.to(device, dtype, non_blocking=device.type == "cuda")
+
+
 class Source(ABC):
     """Inputs by row number."""
 
@@ -75,7 +81,7 @@ class _Indexed(Source):
             elif (np.diff(rows) == 1).all():
                 yield self.values[int(rows[0]) : int(rows[-1]) + 1]
             else:
-                yield self.values.index_select(0, torch.tensor(rows, device=self.values.device))
+                yield self.values.index_select(0, sent(rows, self.values.device))
 
 
 @dataclass(frozen=True, eq=False)

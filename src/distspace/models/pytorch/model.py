@@ -15,8 +15,9 @@ from distspace.models.base import Model, Rows, Search, require_count
 from distspace.models.components import Components
 from distspace.models.pytorch.components import MOST_DRAWS, Networks, fresh_seeds
 from distspace.models.pytorch.inputs import as_inputs, to_numpy
-from distspace.models.pytorch.network import Network, Profile, State, checked_device
+from distspace.models.pytorch.network import Network, State, checked_device
 from distspace.models.pytorch.noise import Kind
+from distspace.models.pytorch.profile import Profile
 from distspace.models.pytorch.search import GradientSearch
 from distspace.models.pytorch.training import Recipe
 from distspace.support.arrays import Array, Seed, checked_sample_weight

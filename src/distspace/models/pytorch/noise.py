@@ -13,6 +13,7 @@ import torch
 from scipy.special import ndtr, ndtri
 from torch import Tensor
 
+from distspace.models.pytorch.inputs import sent
 from distspace.support.arrays import Array
 
 WINDOWS = 1 << 18
@@ -41,42 +42,34 @@ def _sequence(length: int, device: torch.device) -> Tensor:
     return torch.from_numpy(_quantile(level).astype(np.float32)).to(device)
 
 
-def windows(starts: Array, centres: list[Tensor]) -> list[Tensor]:
-    """For each of `centres`, which are stacked (k, ...), noise of its shape and type."""
-    sizes = [centre.numel() // len(centre) for centre in centres]
-    total = sum(sizes)
-    sequence = _sequence((total // WINDOWS + 2) * WINDOWS, centres[0].device)
-    rows = [sequence[start : start + total] for start in starts.tolist()]
-    noise = (torch.stack(rows) if len(rows) > 1 else rows[0][None]).to(centres[0].dtype)
-    return [z.view(c.shape) for z, c in zip(noise.split(sizes, dim=1), centres, strict=True)]
+def windows(size: int, device: torch.device) -> Tensor:
+    """Every window of `size` numbers, by its start. They are views of the one sequence."""
+    return _sequence((size // WINDOWS + 2) * WINDOWS, device).unfold(0, size, 1)
 
 
-def drawn(
-    centres: list[Tensor], kind: Kind, scales: Array, seeds: Array, numbers: Array
-) -> list[Tensor]:
-    """Draw `numbers[j]` of the component with `centres[:][j]`, `scales[j]` and `seeds[j]`.
+def perturb(centres: list[Tensor], kind: Kind, scales: Array, seeds: Array, numbers: Array) -> None:
+    """Turn `centres[:][j]` into draw `numbers[j]` of the component with `scales[j]` and `seeds[j]`.
 
     Draws come in pairs with opposite noise, which cancels the first-order error of their mean.
-    They overwrite `centres`.
     """
-    if kind == Kind.POINT:
-        return centres
-    noise = windows((seeds % WINDOWS + numbers // 2 * STRIDE) % WINDOWS, centres)
+    sizes = [centre.numel() // len(centre) for centre in centres]
+    device, dtype = centres[0].device, centres[0].dtype
+    starts = sent((seeds % WINDOWS + numbers // 2 * STRIDE) % WINDOWS, device)
+    flat = windows(sum(sizes), device).index_select(0, starts).to(dtype)
+    noise = [z.view(c.shape) for z, c in zip(flat.split(sizes, dim=1), centres, strict=True)]
     sign = (1 - 2 * (numbers % 2))[:, None]
 
     def by_tensor(values: Array) -> list[Tensor]:
-        table = torch.tensor(np.broadcast_to(values, scales.shape).T).to(centres[0])
+        table = sent(np.broadcast_to(values, scales.shape).T, device, dtype)
         return [row.view(-1, *[1] * (c.ndim - 1)) for row, c in zip(table, centres, strict=True)]
 
     if kind == Kind.GAUSSIAN:
-        return list(map(Tensor.addcmul_, centres, by_tensor(sign * scales), noise))
-    if kind == Kind.DROPOUT:
-        noise = [
-            z[(slice(None), slice(1), slice(None), *[slice(1)] * z.ndim)[: z.ndim]] for z in noise
-        ]
+        for centre, scale, z in zip(centres, by_tensor(sign * scales), noise, strict=True):
+            centre.addcmul_(scale, z)
+        return
     thresholds = np.where(scales > 0, _quantile(scales), -np.inf)
     parts = (centres, noise, *map(by_tensor, (sign, thresholds, 1 / (1 - scales))))
-    return [
+    for centre, z, flip, threshold, gain in zip(*parts, strict=True):
+        if kind == Kind.DROPOUT:
+            z = z[(slice(None), slice(1), slice(None), *[slice(1)] * z.ndim)[: z.ndim]]
         centre.mul_((z * flip).ge_(threshold).mul_(gain))
-        for centre, z, flip, threshold, gain in zip(*parts, strict=True)
-    ]

@@ -1,6 +1,7 @@
 """Growth by gradient: each round trains a network against the current mixture."""
 
 import time
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -93,7 +94,9 @@ class GradientSearch(Search):
             if device.type == "cuda":
                 with torch.cuda.device(device):
                     torch.cuda.manual_seed(seed)
-            single, joining, last = self._train(current, partner, deadline)
+            trainer = Trainer(self.recipe, self.rows, partner, self.rng)
+            with closing(trainer.stepper):
+                single, joining, last = self._train(trainer, current, deadline)
         self.trained += 1
 
         chosen, spreads = self._softened([joining, last], current, partner)
@@ -119,11 +122,10 @@ class GradientSearch(Search):
         return Partner(prediction, share, MOST_TRUST * honesty**4)
 
     def _train(
-        self, current: Weighed, partner: Partner, deadline: float
+        self, trainer: Trainer, current: Weighed, deadline: float
     ) -> tuple[_Checkpoint, _Checkpoint, _Checkpoint]:
         """The checkpoint that is best alone, the one that is best in the mixture, and the last."""
-        recipe = self.recipe
-        trainer = Trainer(recipe, self.rows, partner, self.rng)
+        recipe, partner = self.recipe, trainer.partner
         interval = int(np.clip(len(self.rows) // recipe.batch_size, *STEPS_BETWEEN_CHECKS))
         kept: list[_Checkpoint] = []
         decay, unit, stale, mark = 0.0, 0.0, 0, np.inf

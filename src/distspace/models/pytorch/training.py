@@ -4,15 +4,18 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from distspace.models.base import Rows
 from distspace.models.pytorch.forward import Link, linked, refuse_non_finite
-from distspace.models.pytorch.inputs import Inputs, to_numpy
+from distspace.models.pytorch.graphs import Function, Stepper
+from distspace.models.pytorch.inputs import Inputs, sent, to_numpy
 from distspace.models.pytorch.network import Network
 from distspace.models.pytorch.noise import WINDOWS, windows
 from distspace.support.arrays import Array, per_row
@@ -21,6 +24,8 @@ FIRST_SPREAD = 0.05  # spreads are σ over the root mean square of the tensor
 PRIOR_SPREAD = 0.5
 SPREAD_RATE = 0.02
 AVERAGING = 5  # step t of T counts as (t/T)^(AVERAGING − 1) in the averaged centre
+ADAM: Any = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
+ADAM |= {"fused": True, "amsgrad": False, "maximize": False}
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,16 @@ class Partner:
         return (1 - self.trust) * alone + self.trust * together
 
 
+class _Adam:
+    """Adam on one tensor. `torch.optim.Adam` would spend a second importing the compiler."""
+
+    def __init__(self, tensor: Tensor, rate: float) -> None:
+        self.gradient, first, second = (torch.zeros_like(tensor) for _ in range(3))
+        steps = tensor.new_zeros((), dtype=torch.float32)
+        state: Any = [tensor], [self.gradient], [first], [second], [], [steps]
+        self.step = partial(adam, *state, lr=rate, **ADAM)
+
+
 class Trainer:
     """Adam on the centre and on one log-spread a tensor, from the module as it was given.
 
@@ -68,18 +83,16 @@ class Trainer:
         self.module = _for_training(recipe)
         self.live = [self.module.get_parameter(name) for name in recipe.names]
         self.centre = torch.cat([tensor.detach().flatten() for tensor in self.live])
-        self.centre.grad, self.mean_centre = torch.zeros_like(self.centre), self.centre.clone()
-        self.counts = self.centre.new_tensor([tensor.numel() for tensor in self.live])
+        self.mean_centre, self.means = self.centre.clone(), self._split(self.centre)
+        self.lengths = [tensor.numel() for tensor in self.live]
+        self.counts = self.centre.new_tensor(self.lengths)
+        self.sizes = torch.empty_like(self.counts)  # each tensor's root mean square
         self.log_spread = torch.full_like(self.counts, math.log(FIRST_SPREAD))
-        groups: list[dict[str, Any]] = [
-            {"params": [self.centre]},
-            {"params": [self.log_spread], "lr": SPREAD_RATE},
-        ]
-        self.adam = torch.optim.Adam(groups, recipe.learning_rate, fused=True)
-        self.means, self.gradients = self._split(self.centre), self._split(self.centre.grad)
+        self.adams = _Adam(self.centre, recipe.learning_rate), _Adam(self.log_spread, SPREAD_RATE)
         self.average = dict(zip(recipe.names, self._split(self.mean_centre), strict=True))
         self.average |= {n: self.module.get_buffer(n).clone() for n in recipe.network.buffers}
         self.steps, self.batch_size = 0, recipe.batch_size
+        self.stepper = Stepper(self.module, recipe.device)
         self._batches = self._passes()
 
     def _split(self, flat: Tensor) -> list[Tensor]:
@@ -101,66 +114,74 @@ class Trainer:
 
     def advance(self, steps: int, decay: float, coldness: float, deadline: float) -> None:
         """Take `steps` steps, or as many as start before `deadline`, and at least one."""
-        sizes = torch.stack([mean.norm() for mean in self.means]) / self.counts.sqrt()
+        network, device = self.recipe.network, self.recipe.device
+        self.sizes.copy_(torch.stack([mean.norm() for mean in self.means]) / self.counts.sqrt())
+        noises = windows(len(self.centre), device)
         kept = max(1 - self.recipe.learning_rate * decay, 0.5)
         stop = self.steps + steps
         while self.steps < stop:
+            settings = [coldness, kept, AVERAGING / (self.steps + AVERAGING)]
             try:
-                self._differentiate(*next(self._batches), sizes, coldness)
+                batch, rows, x = next(self._batches)
+                inputs = [
+                    network.profile(x, device).arranged(network.placed(x, device)),
+                    noises[self.rng.integers(WINDOWS)].to(network.dtype),
+                    torch.tensor(settings, dtype=network.dtype),
+                    *([] if rows.labels is None else [torch.from_numpy(rows.labels[:, None])]),
+                ]
+                self.stepper(self._step, inputs, partial(self._slope, batch, rows, x))
             except torch.OutOfMemoryError:
                 if self.batch_size == 1:
                     raise
+                self.stepper.close()
                 self.batch_size = min(self.batch_size, len(self.rows)) // 2 or 1
                 self._batches = self._passes()
                 continue
-            self._update(kept)
+            self.steps += 1
             if time.perf_counter() >= deadline:
                 break
 
-    @torch.no_grad()
-    def _differentiate(
-        self, batch: Array, inputs: Inputs, x: Tensor, sizes: Tensor, cold: float
-    ) -> None:
-        network, device, rows = self.recipe.network, self.recipe.device, self.rows
-        spread = self.log_spread.exp()
-        scales = spread * sizes
-        noise = windows(self.rng.integers(WINDOWS, size=1), [mean[None] for mean in self.means])
-        for live, mean, z, scale in zip(self.live, self.means, noise, scales.tolist(), strict=True):
-            torch.add(mean, z[0], alpha=scale, out=live)
-        with torch.enable_grad():
-            with network.precision(device):
-                outputs = self.module(
-                    network.profile(x, device).arranged(network.placed(x, device))
-                )
-            outputs = outputs.to(network.dtype).reshape(len(x), -1).T[None]
-            values = linked(outputs, self.recipe.link, inputs.labels)[0].T
-
-        # The loss is differentiated by its own NumPy code, so every `Loss` can train a network.
+    def _slope(self, batch: Array, inputs: Inputs, x: Tensor, values: Tensor) -> Tensor:
+        """`∂J/∂values`, from the loss's own NumPy code, so that any `Loss` can train a network."""
         own = to_numpy(values).astype(np.float64).reshape(-1, *self.partner.prediction.shape[1:])
         with np.errstate(all="ignore"):
-            slope = self.partner.gradient(rows, batch, own)
+            slope = self.partner.gradient(self.rows, batch, own)
         if not np.isfinite(own + slope).all():
             refuse_non_finite(own + slope, inputs, x, "training diverged; lower learning_rate")
-        slope *= per_row(rows.shares[batch] * len(rows) / len(batch), slope)
-        seed = torch.from_numpy(slope).to(values).reshape(values.shape)
+        slope *= per_row(self.rows.shares[batch] * len(self.rows) / len(batch), slope)
+        return torch.from_numpy(slope).to(values.dtype).reshape(values.shape)
+
+    @torch.no_grad()
+    def _step(self, module: Function, inputs: list[Tensor], slope: Function) -> None:
+        """Only `slope` leaves the device. All that varies is in `inputs`, or changes in place."""
+        network = self.recipe.network
+        x, noise, (coldness, kept, rate), *labels = inputs
+        spread = self.log_spread.exp()
+        scales, noises = spread * self.sizes, noise.split(self.lengths)
+        for live, mean, z, scale in zip(self.live, self.means, noises, scales, strict=True):
+            torch.addcmul(mean, z.view(mean.shape), scale, out=live)
+        with torch.enable_grad():
+            with network.precision(x.device):
+                outputs = module(x)
+            outputs = outputs.to(network.dtype).reshape(len(x), -1)
+            values = linked(outputs, self.recipe.link, *labels)
+        seed = sent(slope(values), x.device)
         gradients = torch.autograd.grad(values, self.live, seed, materialize_grads=True)
 
         # ∂J/∂μ = ∂J/∂w;  ∂J/∂log σ = σ·⟨∂J/∂w, z⟩;  ∂KL/∂log σ = count·(σ²/σ_prior² − 1)
-        parts = zip(self.gradients, gradients, noise, strict=True)
-        along = torch.stack([into.copy_(new).flatten() @ z.flatten() for into, new, z in parts])
-        pull = cold * self.counts * ((spread / PRIOR_SPREAD) ** 2 - 1)
-        self.log_spread.grad = scales * along + pull
+        flat = [gradient.flatten() for gradient in gradients]
+        along = torch.stack(list(map(torch.dot, flat, noises)))
+        pull = coldness * self.counts * ((spread / PRIOR_SPREAD) ** 2 - 1)
+        torch.cat(flat, out=self.adams[0].gradient)
+        torch.addcmul(pull, scales, along, out=self.adams[1].gradient)
 
-    def _update(self, kept: float) -> None:
-        """One step of Adam, after weight decay has kept the share `kept` of each matrix."""
         for mean in self.means:
-            if mean.ndim > 1 and kept < 1:
-                mean.mul_(kept)
-        self.adam.step()
-        self.steps += 1
-        rate = AVERAGING / (self.steps + AVERAGING - 1)
+            if mean.ndim > 1:
+                mean.mul_(kept)  # weight decay
+        for optimiser in self.adams:
+            optimiser.step()
         self.mean_centre.lerp_(self.centre, rate)
-        for name in self.recipe.network.buffers:
+        for name in network.buffers:
             mean, latest = self.average[name], self.module.get_buffer(name)
             if latest.is_floating_point():  # equal entries may be infinite, as in an attention mask
                 latest = torch.where(mean == latest, latest, mean.lerp(latest, rate))
