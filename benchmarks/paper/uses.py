@@ -128,6 +128,10 @@ def tenfold():
     def predicting(mix, **options):
         return lambda rows: partial(mix.predict, table(rows, mix.inputs)[0], **options)
 
+    def growing(rows):  # the number of rounds varies from run to run
+        X, y = spectrum(rows)
+        return lambda: [fit(MODEL, X, y, random_state=seed).loss for seed in range(4)]
+
     def mapped(rows):
         X, y = spectrum(rows)
         np.save(path := Path(folder) / f"{rows}.npy", X)
@@ -142,7 +146,7 @@ def tenfold():
     with tempfile.TemporaryDirectory() as folder:
         measuring.tenfold(
             {
-                "`fit`, grown": (5000, fitting()),
+                "`fit`, grown, four seeds": (3000, growing),
                 "`fit`, 320 points": (20_000, fitting(basis=POINTS)),
                 "`fit`, 320 points, memory-mapped": (110_000, mapped),
                 "`fit`, product": (500, fitting(basis=PRODUCT)),

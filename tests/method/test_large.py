@@ -71,6 +71,12 @@ def test_the_log_score_explains_a_row_that_the_sample_missed(outside):
     assert mix.weights[far].sum() == pytest.approx(1 / 2999, rel=1e-4)
 
 
+def test_a_rare_last_class_has_its_output(outside):
+    labels = np.append(x[:-1] > 0, 2)
+    mix = ds.fit(ds.Neuron(), outside(x), labels, loss="softmax", max_steps=0, random_state=0)
+    assert mix.predict(x).shape == (3000, 3)
+
+
 @pytest.mark.parametrize("draws", [None, 50])
 def test_predictions_equal_those_in_memory(outside, draws):
     X = np.column_stack([x, x**2])
@@ -91,7 +97,8 @@ def test_a_dask_prediction_computes_nothing_until_it_is_asked():
         lazy.compute()
 
 
-def test_a_loaded_mixture_takes_frames_and_filtered_rows(tmp_path):
+def test_a_loaded_mixture_takes_frames_and_filtered_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr("distspace.fitting.data.SAMPLE_ROWS", 300)
     X = da.from_array(x[:, None], chunks=1000)
     mix = ds.fit(model, dd.from_dask_array(X), y, basis=grid)
     ds.save(mix, tmp_path / "m.dsm")

@@ -120,6 +120,18 @@ def test_units_do_not_matter(unit, shift):
     )
 
 
+def test_every_row_has_a_say_in_the_smoothness(monkeypatch):
+    X, y, *test = data(wavy, 200, noise=0.3)
+
+    def spread_over_splits():
+        errors = [error(ds.fit(ds.Neuron(), X, y, random_state=seed), *test) for seed in range(5)]
+        return np.mean(errors), max(errors)
+
+    pooled = spread_over_splits()
+    monkeypatch.setattr("distspace.fitting.held_out.LEAVE_OUT_COST", -1)
+    assert np.less(pooled, spread_over_splits()).all()
+
+
 def test_a_row_of_zero_weight_changes_nothing():
     X, y, X_test, _ = data(wavy, 100, noise=0.1)
     weights = np.append(np.ones(100), 0)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from distspace.basis import ProductBasis
-from distspace.fitting.data import Data, LargeData, is_large
+from distspace.fitting.data import prepared
 from distspace.fitting.factorised import factorised
 from distspace.fitting.fixed import chosen_variant, require_memory, solved
 from distspace.fitting.growth import grown
@@ -86,11 +86,7 @@ def fit(
     with progress_bar("fitting", progress) as report:
         rng = np.random.default_rng(random_state)
         context = Context(rng, report, tol, max_steps, max_seconds, max_components)
-        loss = as_loss(loss)
-        if isinstance(model, BoundedModel) and is_large(X):
-            data: Data = LargeData(model, (X, y, sample_weight), loss, device, context)
-        else:
-            data = Data(*model.prepare(X, y, sample_weight, loss, device))
+        data = prepared(model, [X, y, sample_weight], as_loss(loss), device, rng)
         model, rows = data.model, data.rows
         held_out = _held_out(model, rows, validation, device)
         if basis is None:

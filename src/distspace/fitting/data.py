@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from distspace.fitting.running import Context, reported
-from distspace.losses import Loss
+from distspace.losses import Loss, Softmax
 from distspace.mixture import Mixture
 from distspace.models.base import FAINT, Model, Rows
+from distspace.models.bounded import BoundedModel
 from distspace.solver import Solution, solve_quietly
 from distspace.solver.tiles import Computed
 from distspace.support.arrays import Array
@@ -20,13 +21,6 @@ from distspace.weighing import solve_on
 
 SAMPLE_ROWS = 100_000
 PARTITION_ENTRIES = 1 << 23
-
-
-def is_large(X: Any) -> bool:
-    """Whether `X` lies outside memory and may have more rows than a sample."""
-    if is_dask(X) or isinstance(X, np.memmap):
-        return not X.shape[0] <= SAMPLE_ROWS
-    return is_lazy(X)
 
 
 class Data:
@@ -52,19 +46,20 @@ class LargeData(Data):
     """Rows that stay where they are. `rows` is a random sample of them."""
 
     def __init__(
-        self, model: Model, parts: tuple[Any, Any, Any], loss: Loss, device: Any, context: Context
+        self, model: Model, parts: list[Any], loss: Loss, device: Any, rng: np.random.Generator
     ) -> None:
-        self.X, self.y, self.sample_weight = map(_as_array, parts)
+        self.X, self.y, self.sample_weight = parts
         for name, part in (("y", self.y), ("sample_weight", self.sample_weight)):
             if part is not None and len(part) != len(self.X):
                 raise ValueError(f"X has {len(self.X)} rows, but {name} has {len(part)}")
-        self.loss, self.rng = loss, context.rng
+        self.loss, self.rng = loss, rng
         super().__init__(*model.prepare(*self._sample(), loss, device))
 
     def _sample(self) -> tuple[Any, Any, Any]:
-        count = len(self.X)
-        rows = np.sort(self.rng.choice(count, min(count, SAMPLE_ROWS), replace=False))
-        parts = self.X, self.y, self.sample_weight
+        rows = self.rng.choice(len(self.X), SAMPLE_ROWS, replace=False)
+        if isinstance(self.loss, Softmax) and np.ndim(self.y) == 1:
+            rows[0] = int(self.y.argmax())  # a model may count the classes; the last may be rare
+        rows, parts = np.unique(rows), (self.X, self.y, self.sample_weight)
         X, y, weight = (None if part is None else np.asarray(part[rows]) for part in parts)
         return X, y, weight
 
@@ -112,6 +107,18 @@ class LargeData(Data):
             estimated_gap=None,  # the search saw only the sample
             stopped=mixture.stopped if solution.converged else reported(solution),
         )
+
+
+def prepared(
+    model: Model, parts: list[Any], loss: Loss, device: Any, rng: np.random.Generator
+) -> Data:
+    """The data of `parts`: `X`, `y` and the rows' weights."""
+    if isinstance(model, BoundedModel) and (is_lazy(parts[0]) or isinstance(parts[0], np.memmap)):
+        parts = list(map(_as_array, parts))
+        if len(parts[0]) > SAMPLE_ROWS:
+            return LargeData(model, parts, loss, device, rng)
+    X, y, sample_weight = parts
+    return Data(*model.prepare(X, y, sample_weight, loss, device))
 
 
 def _as_array(part: Any) -> Any:

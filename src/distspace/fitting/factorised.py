@@ -56,7 +56,7 @@ def factorised(
     tol = context.tolerance(1e-4)
 
     def scored(product: Product) -> _Sweep:
-        return _Sweep(product, data.solve(product.columns, None, max_steps=0).loss)
+        return _Sweep(product, data.solve(product.columns, np.ones(1), max_steps=0).loss)
 
     def improved(state: _Sweep, factor: int) -> tuple[_Sweep, float]:
         weights, seed = state.product.factors[factor], int(context.rng.integers(1 << 32))

@@ -104,11 +104,8 @@ class Growth:
         losses = pooled = None
         if self.held_out is not None:
             losses = held_out_losses(current.components, current.weights, self.held_out)
-            if (
-                self.pools
-                and self.search.blind
-                and (left_out := left_out_losses(current)) is not None
-            ):
+            left_out = left_out_losses(current) if self.pools and self.search.blind else None
+            if left_out is not None:
                 ratio = self.held_out.weights.sum() / self.rows.weights.sum()
                 pooled = np.concatenate([left_out, ratio * losses])
         current = current if self.search.prunes else offered

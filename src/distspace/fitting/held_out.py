@@ -9,7 +9,7 @@ from distspace.support.arrays import Array
 
 STANDARD_ERRORS = 0.5  # by which the richer one must win: a near tie is usually overfitting
 LEAVE_OUT_COST = 1 << 27  # rows × components²
-LEAST_SLACK = 0.5
+LEAST_SLACK = 0.05  # of `1 − h`: a row that alone fixes a weight has none
 
 
 def held_out_losses(components: Components, weights: Array, rows: Rows) -> Array:
@@ -27,7 +27,7 @@ def left_out_losses(solved: Weighed) -> Array | None:
     prediction moves by `D H⁻¹ Dᵀ J' / (1 − h)`.
     """
     rows, count = solved.rows, len(solved.weights) - 1
-    if not count < len(rows) / 4 or solved.prediction.size * count**2 > LEAVE_OUT_COST:
+    if count >= len(rows) or solved.prediction.size * count**2 > LEAVE_OUT_COST:
         return None
     prediction = solved.prediction
     if count:

@@ -12,8 +12,10 @@ from distspace.models.base import Model, Rows, Search
 from distspace.models.bounded.integrated import BasisComponents, require_width
 from distspace.models.bounded.model import BoundedModel, checked_rows
 from distspace.models.components import Components
-from distspace.models.neuron.ridges import RidgeComponents, Units, ridge_bounds, signed_grid
+from distspace.models.neuron.bases import ridge_bounds, signed_grid
+from distspace.models.neuron.ridges import RidgeComponents
 from distspace.models.neuron.search import RidgeSearch
+from distspace.models.neuron.units import Units
 from distspace.support.arrays import Array
 from distspace.support.stored import stored
 
@@ -65,7 +67,7 @@ class Neuron(BoundedModel):
     def checked_inputs(self, X: Any) -> Array:
         X = super().checked_inputs(X)
         require_width(X, None if self.units is None else len(self.units.centre))
-        if not np.isfinite(X).all():
+        if not -np.inf < X.min() <= X.max() < np.inf:
             row, column = np.argwhere(~np.isfinite(X))[0]
             raise ValueError(f"X must be finite; row {row}, column {column} is {X[row, column]}")
         return np.asarray(X)

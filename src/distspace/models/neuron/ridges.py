@@ -2,132 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from distspace.basis import Basis
-from distspace.basis.basis import require_small_grid
-from distspace.basis.envelopes import Envelope, Gaussian, as_envelope
-from distspace.losses import LOSSES, Poisson
-from distspace.models.base import Rows
+from distspace.basis.envelopes import Envelope, Gaussian
 from distspace.models.bounded.integrated import BasisComponents, distinct_rows
-from distspace.models.neuron.table import FARTHEST, PIECES_PER_SCALE, TERMS, RidgeTable
-from distspace.support.arrays import Array, blocks, require_array
+from distspace.models.neuron.table import PIECES_PER_SCALE, TERMS, RidgeTable
+from distspace.models.neuron.units import Units
+from distspace.support.arrays import Array, blocks
 from distspace.support.stored import stored
 from distspace.support.threads import thread_map
 
 TABLE_EVALUATIONS = 1 << 24
-
-
-@stored("neuron-units")
-@dataclass(frozen=True, eq=False)
-class Units:
-    """What makes a neuron's parameters free of units.
-
-    Attributes:
-        centre: (d,), the middle of each input's range.
-        radius: (d,), half of each range.
-        level: () or (outputs,), the prediction of a neuron that is off.
-        size: The spread of the targets about `level`.
-    """
-
-    centre: Array
-    radius: Array
-    level: Array
-    size: float
-
-    def __post_init__(self) -> None:
-        require_array("centre", self.centre, np.float64, (None,))
-        require_array("radius", self.radius, np.float64, self.centre.shape)
-        require_array("level", self.level, np.float64, (None,) * min(np.ndim(self.level), 1))
-        if not ((self.radius > 0).all() and self.size > 0):
-            raise ValueError("a neuron's units must be positive")
-
-    @classmethod
-    def of(cls, rows: Rows, outputs: tuple[int, ...]) -> Self:
-        # A few far outliers must not squeeze all the other rows into one point.
-        halves = rows.X / 2
-        first, last = np.quantile(
-            halves[:: len(rows) // 10_000 + 1], [0.02, 0.98], axis=0, method="nearest"
-        )
-        fence = np.where(last > first, last - first, np.inf)
-        low = np.maximum(halves.min(axis=0), first - fence)
-        high = np.minimum(halves.max(axis=0), last + fence)
-        level, size = np.zeros(outputs), 1.0
-        if isinstance(rows.loss, Poisson):
-            level = np.log(np.maximum(rows.shares @ rows.y, 1e-6))
-        elif rows.loss.of_residual or rows.loss.name not in LOSSES:
-            level = rows.shares @ rows.y
-            size = float(np.sqrt(np.mean(rows.shares @ (rows.y - level) ** 2))) or 1.0
-        radius = np.where(high > low, high - low, np.maximum(np.abs(high), 1))
-        return cls(low + high, radius, np.asarray(level, dtype=np.float64), size)
-
-    def standard(self, X: Array) -> Array:
-        """`x̃`, transposed in memory so that NumPy's inner loops are long."""
-        standard = np.subtract(X.T, self.centre[:, None], order="C")
-        standard /= self.radius[:, None]
-        return np.asarray(np.clip(standard, -FARTHEST, FARTHEST, out=standard).T)
-
-    def split(self, w: Array) -> tuple[Array, Array, Array]:
-        """`a`, (k, outputs); `ω`, (k, d); and `b`, (k,)."""
-        return w[:, : self.level.size], w[:, self.level.size : -1], w[:, -1]
-
-    def outputs(self, activity: Array, a: Array, amplitude: float | None) -> Array:
-        """`level + amplitude·a·activity`. It may overwrite `activity`, (N, k)."""
-        count, level = len(a), self.level
-        if level.ndim:  # flat, so that NumPy's inner loops are long
-            activity, level = activity.repeat(level.size, axis=1), np.tile(level, count)
-        activity *= amplitude * a.ravel()
-        activity += level
-        return activity.reshape(len(activity), count, *self.level.shape)
-
-
-def ridge_bounds(inputs: int, outputs: int) -> Array:
-    """Offsets reach one unit past the corners of the standard box."""
-    reach = np.sqrt(inputs) + 1
-    return np.array([(-1.0, 1.0)] * (outputs + inputs) + [(-reach, reach)])
-
-
-def unit_directions(inputs: int, count: int, rng: np.random.Generator) -> Array:
-    """Directions that differ by more than sign: evenly spaced in the plane, random beyond."""
-    if inputs == 1:
-        return np.ones((1, 1))
-    if inputs == 2:
-        angles = np.arange(count) * np.pi / count
-        return np.column_stack([np.cos(angles), np.sin(angles)])
-    directions = rng.normal(size=(count, inputs))
-    return np.asarray(directions / np.linalg.norm(directions, axis=1, keepdims=True))
-
-
-def ridge_basis(a: Array, directions: Array, offsets: Array, scales: Any, shape: Any) -> Basis:
-    """Components that are spread along the offset alone."""
-    bounds = ridge_bounds(directions.shape[1], a.shape[1])
-    centres = np.clip(np.column_stack([a, directions, offsets]), *bounds.T)
-    widths = np.zeros_like(centres)
-    widths[:, -1] = scales
-    return Basis.at(bounds, centres, widths, shape)
-
-
-def signed(directions: Array, offsets: Array, scales: Any, shape: Any, outputs: int) -> Basis:
-    """Each ridge with each sign on each output."""
-    signs = np.concatenate([np.eye(outputs), -np.eye(outputs)])
-    ridges = np.tile(np.arange(len(offsets)), len(signs))
-    scales = np.broadcast_to(scales, offsets.shape)[ridges]
-    a = signs.repeat(len(offsets), axis=0)
-    return ridge_basis(a, directions[ridges], offsets[ridges], scales, shape)
-
-
-def signed_grid(offsets: int, shape: Any, inputs: int, directions: int) -> Basis:
-    if min(offsets - 1, inputs, directions) < 1:
-        raise ValueError("a neuron's grid needs two or more offsets, and inputs and directions")
-    axes = unit_directions(inputs, directions, np.random.default_rng(0))
-    require_small_grid(2 * offsets * len(axes))
-    # A margin lets the outermost components bend the function at the edge of the data.
-    reach = np.sqrt(inputs) + min(1, 8 * np.sqrt(inputs) / offsets)
-    places, spacing = np.linspace(-reach, reach, offsets, retstep=True)
-    scale = spacing * as_envelope(shape).scale_per_spacing
-    return signed(axes.repeat(offsets, axis=0), np.tile(places, len(axes)), scale, shape, 1)
 
 
 def mean_ramp(z: Array, basis: Basis, own: Array, envelope: Envelope) -> Array:

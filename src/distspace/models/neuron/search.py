@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from distspace.basis import Basis
+from distspace.losses import Softmax
 from distspace.models.base import Reweigh, Rows, Search, Weighed
 from distspace.models.bounded.sliding import slid
 from distspace.models.components import Components
-from distspace.models.neuron.ridges import RidgeComponents, ridge_basis, signed, unit_directions
+from distspace.models.neuron.bases import ridge_basis, signed, unit_directions
+from distspace.models.neuron.ridges import RidgeComponents
 from distspace.support.arrays import Array
 
 FIRST_SCALE, SCALE_RATIO = 0.6, 0.8
@@ -36,7 +38,7 @@ class RidgeSearch(Search):
         self.model, self.rows, self.rng, self.units = model, rows, rng, model.units
         self.standard = self.units.standard(rows.X)
         self.inputs, self.outputs = self.standard.shape[1], self.units.level.size
-        self.stage, self.blind = 0.0, True
+        self.stage, self.blind = 0.0, True  # while the stages are grids
         # Slower growth reaches narrower ridges, which adapt locally; one input can afford them.
         self.amplitude_ratio = 1.6 if self.inputs == 1 else 2.0
 
@@ -81,7 +83,9 @@ class RidgeSearch(Search):
         return RidgeComponents(replace(self.model, amplitude=amplitude), first | second)
 
     def slide(self, current: Weighed, reweigh: Reweigh) -> Weighed:
-        if self.blind or self.inputs + self.outputs > FEW_PARAMETERS:
+        # Class labels say too little of where a ridge lies to repay the cost.
+        labels = isinstance(self.rows.loss, Softmax)
+        if self.blind or labels or self.inputs + self.outputs > FEW_PARAMETERS:
             return current
         return slid(current, reweigh, self.rng, steps=2)
 
