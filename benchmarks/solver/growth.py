@@ -35,7 +35,10 @@ def rows(options):
         stack = (ds.StackingRegressor if y.dtype.kind == "f" else ds.StackingClassifier)(members)
         if method == "fit":
             return partial(stack.fit, X, y)
-        return partial(stack.fit(X[:2000], y[:2000]).predict, X)
+        stack.fit(X[:2000], y[:2000])
+        if method == "members":
+            return lambda: [member.predict_proba(X) for member in stack.estimators_]
+        return partial(stack.predict, X)
 
     def mixing(name, method, count):
         make = problems.KERNELS[name]
@@ -61,6 +64,7 @@ def rows(options):
     for table, name in (("tall", "StackingRegressor"), ("three classes", "StackingClassifier")):
         cases[f"{name}.fit"] = 20_000, partial(stacking, table, "fit")
         cases[f"{name}.predict"] = 100_000, partial(stacking, table, "predict")
+    cases["Its members alone"] = 100_000, partial(stacking, "three classes", "members")
     for name in problems.KERNELS:
         count = 2000 if name in ("normal, plane", "own") else 20_000
         cases[f"npmle, {name}"] = count, partial(mixing, name, None)

@@ -17,13 +17,13 @@ import distspace as ds
 from benchmarks.measuring import clocked, header, row
 from benchmarks.solver.peers import MIXSQP_IS_INSTALLED, mixsqp, sorted_projection
 from benchmarks.solver.problems import KERNELS, TABLES, predictions, predictive_densities
+from benchmarks.solver.race import typical
 
 
 def milliseconds(call, *arguments, **options):
-    """The best of as many calls as fit in about a fifth of a second, after one that warms up."""
-    first = clocked(call, *arguments, **options)[1]
-    repeats = int(np.clip(0.2 / first, 1, 200))
-    return 1e3 * clocked(call, *arguments, repeats=repeats, **options)[1]
+    """The median of the calls that fit in a fifth of a second, after one that warms up."""
+    call(*arguments, **options)
+    return 1e3 * typical(partial(call, *arguments, **options), 0.2)[1]
 
 
 def storage(options):

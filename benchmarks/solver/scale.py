@@ -82,8 +82,8 @@ def workers(options):
                     sent.append(psutil.net_io_counters(pernic=True)["lo"].bytes_sent)
 
                 solve = partial(solve_quietly, columns, y, loss=loss, callback=count_bytes)
-                solution, seconds = clocked(solve)
-                traffic = max(np.diff(sent), default=np.nan) / 1e6
+                solution, seconds = clocked(solve, repeats=3)
+                traffic = max(np.diff(sent[: solution.steps + 1]), default=np.nan) / 1e6
                 used = np.count_nonzero(solution.weights)
                 row(size, loss, columns.shape, used, seconds, solution.steps, traffic)
                 del columns, y, solve

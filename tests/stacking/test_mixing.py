@@ -103,7 +103,7 @@ def test_a_summary_has_few_rows_and_the_same_mean_likelihoods(name):
     kernel = kernel.bounded(rows, None)
     few, weights = summarised(kernel, rows, weight)
     w = np.quantile(kernel.modes(rows)[0], [0.5, 0.7, 0.9], axis=0)
-    assert len(few) < 4000
+    assert len(few) < 1500
     assert_allclose(
         weights @ softmax(kernel.log_likelihoods(w, few), axis=1),
         weight @ softmax(kernel.log_likelihoods(w, rows), axis=1),

@@ -6,9 +6,6 @@ from distspace.estimators.folds import row_keys
 from distspace.estimators.mixing.families import Family
 from distspace.support.arrays import Array
 
-SIDES = {1: 0.05, 2: 0.125}  # of a cell, in standard errors, by the number of columns that vary
-WIDEST_SIDE = 0.25
-
 
 def merged(X: Array, weight: Array) -> tuple[Array, Array]:
     """The distinct rows and their total weights: counts repeat a great deal."""
@@ -19,7 +16,8 @@ def merged(X: Array, weight: Array) -> tuple[Array, Array]:
 def summarised(kernel: Family, X: Array, weight: Array) -> tuple[Array, Array]:
     """Rows of like likelihood share a cell, and a few weighted rows stand for a crowded cell."""
     varying = np.flatnonzero(np.ptp(X, axis=0))
-    side = SIDES.get(len(varying), WIDEST_SIDE)
+    # In standard errors. The error falls as side⁴, and more rows afford more cells.
+    side = 0.05 if len(varying) == 1 else np.clip(3 * len(X) ** -0.25, 0.1, 0.3)
     x, known = np.hsplit(X, 2)
     with np.errstate(divide="ignore"):
         level = np.round(np.log(known) / side)
