@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from files import forms
-from sklearn import metrics
+from sklearn import clone, metrics
 
 import distspace as ds
 from distspace.files import text
@@ -28,6 +28,7 @@ def test_fit_reports_and_equals_the_estimator(cli):
     X = FRAME.drop("label", "new")
     twin = ds.DistributionClassifier("fast", random_state=5).fit(X, FRAME["label"])
     assert np.array_equal(ds.load("new.dsm").predict_proba(X), twin.predict_proba(X))
+    assert ds.load("new.dsm").get_params() == twin.get_params() | {"verbose": True}
     for expected in (
         "classification of 'label', 2 classes: 'no', 'yes'",
         r"floor area +number .*9 missing\n +sold +date .*\n +zip +category +3 levels",
@@ -61,9 +62,15 @@ def test_the_task(values, options, labels, cli):
     assert "new to the model" not in cli("evaluate new.dsm table.csv").err
 
 
+def test_a_quantile_is_fitted_and_stored(cli):
+    cli("fit clean.csv --target price -o new.dsm --effort fast --quantile 0.9")
+    model, X = ds.load("new.dsm"), FRAME.drop("price")
+    assert (model.loss, model.quantile) == ("quantile", 0.9)
+    assert np.array_equal(model.predict(X), clone(model).fit(X, FRAME["price"]).predict(X))
+
+
 def test_predict_streams_one_row_for_each(cli, folder, monkeypatch):
-    monkeypatch.setattr(text, "FIRST_BLOCK_BYTES", 300)
-    monkeypatch.setattr(text, "BLOCK_BYTES", 500)
+    monkeypatch.setattr(text, "BLOCK_BYTES", 800)
     codes = ["007", "NA", "1.50", " padded ", "-3", "12345678901234567890"] * 10
     FRAME.select(*reversed(FRAME.columns), id=pl.Series(codes)).write_csv("table.csv")
     outcome = cli("predict price.dsm table.csv --keep ID --coverage 0.5")
@@ -71,6 +78,23 @@ def test_predict_streams_one_row_for_each(cli, folder, monkeypatch):
     assert table["id"].to_list() == codes
     expected = np.c_[model.predict(FRAME), model.predict_interval(FRAME, 0.5)]
     assert table.drop("id").to_numpy() == pytest.approx(expected, abs=0.05)
+
+
+@pytest.mark.parametrize("name", ["label", "price"])
+def test_predictions_line_up_with_empty_rows(name, cli, folder):
+    first, second = forms.text().splitlines()[1:3]
+    lines = [",".join(forms.HEADER), "", first, ",,,,,,", " ", second, ",,,,,,", ""]
+    (folder / "table.csv").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    header, *clean = cli(f"predict {name}.dsm clean.csv --keep zip").out.splitlines()
+    out = cli(f"predict {name}.dsm table.csv --keep zip").out.splitlines()
+    assert out[:3] + out[4:] == [header, "", clean[0], "", clean[1]]
+    nothing = FRAME.clear(1)
+    expected = ds.load(f"{name}.dsm").predict(nothing)[0]
+    cli(f"predict {name}.dsm table.csv -o out.parquet")
+    written = pl.read_parquet("out.parquet")["prediction"]
+    assert len(written) == 3
+    assert written[1] == pytest.approx(expected)
+    assert out[3].startswith(str(written[1]))
 
 
 def test_a_model_saved_from_python(cli, refusal):
@@ -89,7 +113,7 @@ def test_a_model_saved_from_python(cli, refusal):
 
 
 def test_evaluate_agrees_with_scikit_learn(cli, monkeypatch):
-    monkeypatch.setattr(text, "FIRST_BLOCK_BYTES", 1000)
+    monkeypatch.setattr(text, "BLOCK_BYTES", 2000)
     y, prediction = FRAME["price"], ds.load("price.dsm").predict(FRAME)
     lower, upper = ds.load("price.dsm").predict_interval(FRAME).T
     assert figures(cli("evaluate price.dsm clean.csv").out) == pytest.approx(

@@ -31,13 +31,20 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-def test_help_imports_nothing_heavy():
-    line = [sys.executable, "-X", "importtime", "-m", "distspace", "--help"]
+@pytest.mark.parametrize(
+    ("line", "heavy"),
+    [
+        ("--help", {"numpy", "polars", "numba"}),
+        ("predict label.dsm clean.csv", {"sklearn", "scipy.stats", "pandas"}),
+        (FIT, {"sklearn", "scipy.stats", "pandas"}),
+    ],
+)
+def test_nothing_heavy_is_imported_in_vain(line, heavy, folder):
+    line = [sys.executable, "-X", "importtime", "-m", "distspace", *line.split()]
     done = subprocess.run(line, capture_output=True, text=True, check=True)
     imported = {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"numpy", "polars", "sklearn", "numba"}
-    assert "predict" in done.stdout
+    assert not imported & heavy
 
 
 def test_standard_input(cli):

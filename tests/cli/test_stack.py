@@ -45,12 +45,25 @@ def test_weights(frame, options, weights, cli):
     assert "best alone is 'a'" in outcome.err or np.isinf(frame["a"].min())
 
 
+@pytest.mark.parametrize("loss", ["huber", "quantile"])
+def test_weights_do_not_depend_on_the_unit(loss, cli):
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=80)
+    frame, weights = table(y[:, None] + rng.standard_t(1.5, (80, 2)), y=y), []
+    for unit in (1e-4, 1e4):
+        (frame * unit).write_csv("table.csv")
+        weights.append(cli(f"stack table.csv --target y --loss {loss}").table()["weight"][0])
+    assert weights[0] == pytest.approx(weights[1], abs=1e-4)
+
+
 @pytest.mark.parametrize(
     ("data", "options", "message"),
     [
         ("a,b\n0.9,0.1\n", "", "--no-log if they are densities"),
         ("a,b\n-1,-2\n", "--loss squared", "name them with --target"),
         ("a,b\n-1,-2\n-1,\n", "", "'b' has no value in row 3"),
+        ("a,b\n1,2\n0,0\n", "--no-log", "gives row 3 no chance"),
+        ("a,b,y\n1,2,3\n2,inf,4\n", "--target y", "'b' is infinite in row 3"),
         ("a,id\n-1,x\n", "", "'id' does not hold numbers"),
         ("-1.5,-2.5\n-1.5,-0.5\n", "", "add a header"),
         ("a,b,y\n2,0.5,p\n1,0.5,q\n", "--target y", "'a' must hold probabilities"),

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import polars as pl
 import pytest
 
 from distspace.files import text
 from distspace.files.batches import read_batches
+from distspace.files.cells import Source
 from distspace.files.reader import read_table
-from distspace.files.sources import Source
 
 
 @pytest.fixture
@@ -38,13 +40,14 @@ def follow(source):
     def read(data, trained, **options):
         texts = trained.features.select(pl.col(pl.String))
         levels = {cells.name: cells.drop_nulls().unique().to_list() for cells in texts}
-        batches = read_batches(source(data, **options), trained.schema, levels, [])
-        return pl.concat(batch.features for batch in batches)
+        batches = read_batches(
+            source(data, **options), replace(trained.schema, target=None), levels, []
+        )
+        return pl.concat(batch.values for batch in batches)
 
     return read
 
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(text, "FIRST_BLOCK_BYTES", 400)
-    monkeypatch.setattr(text, "BLOCK_BYTES", 600)
+    monkeypatch.setattr(text, "BLOCK_BYTES", 1000)

@@ -122,12 +122,13 @@ _FORMS = {
     "title": "Sales, 2021\n\n" + text(),
     "padded title": "Sales;;;;;;\n;;;;;;\n" + text(rows(marks=",."), delimiter=";"),
     "export details": "sep=,\nTarget,label\nExported,2024-01-31\n" + text(),
-    "empty lines": "\n" + inserted("\n  \n") + "\n\n",
-    "empty rows": inserted(",,,,,,\n") + ",,,,,,\n",
+    "empty lines around": "\n" + text() + "\n\n",
+    "empty rows below": text() + ",,,,,,\n" * 2,
     "empty columns": text().replace("\n", ",,\n"),
     "header spaces and case": text(header=[f" {name.upper()} " for name in HEADER]),
     "label spaces and case": changed(LABEL, lambda cell: f" {cell.upper()} ", every=4),
     "category spaces and case": changed(CITY, lambda cell: f"{cell.lower()} ", every=5),
+    "full-width letters": changed(CITY, lambda cell: cell.replace("O", "Ｏ"), every=5),
     "saved index": with_index(""),
     "index saved twice": with_index("", "Unnamed: 0"),
     "index reset": with_index("index"),
@@ -140,8 +141,10 @@ _FORMS = {
     "xlsx with a title": workbook(FRAME, startrow=2, startcol=1, na_rep="N/A"),
     "xlsx with a cover and an index": workbook(FRAME, cover=True, index=True),
 }
-# These add rows that a fit leaves out, but for which a prediction would be made.
+# These add rows that a fit leaves out, but which the predictions keep.
 _TRAINING_FORMS = {
+    "empty lines": inserted("\n  \n"),
+    "empty rows": inserted(",,,,,,\n"),
     "rows with no target": inserted("5.5,Oslo,900,2020-05-05,01234,1,\n7,Oslo,9,,20095,0,NA\n"),
     "units under the header": inserted("EUR,,m2,,,,\n", at=1),
     "footer": text() + "Source: the land registry\n",

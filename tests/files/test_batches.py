@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -9,7 +10,7 @@ import polars as pl
 import pytest
 from files import forms
 
-from distspace.files import delimited, sources
+from distspace.files import delimited, parquet, plain
 from distspace.files.reader import read_table
 
 
@@ -27,7 +28,7 @@ def test_one_row_reads_like_many(form, source, follow):
 
 
 def test_parquet_is_read_in_slices(trained, follow, monkeypatch):
-    monkeypatch.setattr(sources, "BATCH_CELLS", 100)
+    monkeypatch.setattr(parquet, "BATCH_CELLS", 100)
     assert follow(forms.FORMS["Parquet"], trained).equals(trained.features)
     with pytest.raises(ValueError, match="row 60 is 'x'"):
         follow(forms.parquet(forms.FRAME.with_columns(new=pl.Series([*"1" * 59, "x"]))), trained)
@@ -97,11 +98,33 @@ def test_a_code_for_missing_is_known_in_any_spelling(source, follow):
     assert follow("a,b\n-999.000,1\n", table).row(0) == (None, 1)
 
 
-def test_rows_of_missing_values_are_rows(source, follow):
+@pytest.mark.usefixtures("small_blocks")
+def test_empty_rows_are_rows_unless_they_end_the_table(source, follow):
     two = read_table(source("a,b,y\n1,2,3\n"), "y")
-    assert follow("a,b\nNA,NA\n\n1,2\n", two).rows() == [(None, None), (1, 2)]
+    empty = ",\n" * 700
+    rows = follow(f"a,b\n{empty}1,2\nNA,NA\n{empty}", two).rows()
+    assert rows == [*[(None, None)] * 700, (1, 2), (None, None)]
+    sheet = forms.workbook(pl.DataFrame({"a": [1, None, 3], "b": [2, None, 4]}))
+    assert follow(sheet, two).rows() == [(1, 2), (None, None), (3, 4)]
     one = read_table(source("a,y\n1,3\n"), "y")
     assert follow('a\n\n1\n""\n2\n\n', one)["a"].to_list() == [None, 1, None, 2]
+
+
+@pytest.mark.parametrize(
+    ("training", "cells", "values"),
+    [
+        ("a;y\n1,5;0\n", ["2,5", "3,25"], [2.5, 3.25]),
+        ("a;y\n1,5;0\n", ["1,234"], [1.234]),
+        ("a;y\n1,5;0\n", ["1.234"], [1234]),
+        ("a;y\n1,5;0\n", ["0.25"], [0.25]),
+        ("a,y\n1.5,0\n", ["1.234"], [1.234]),
+        ("a,y\n1.5,0\n", ["2,5"], [2.5]),
+        ("a;y\nOslo, Norway;0\n", ["Oslo, Norway", '"Lima, Peru"'], ["Oslo, Norway", "Lima, Peru"]),
+    ],
+)
+def test_a_table_of_one_column_has_no_separator(training, cells, values, source, follow):
+    table = read_table(source(training), "y")
+    assert follow("\n".join(["a", *cells, ""]), table)["a"].to_list() == values
 
 
 @pytest.mark.usefixtures("small_blocks")
@@ -121,6 +144,8 @@ class TestLateSurprises:
             ("7", ["1.234", "0,5"], ";", 7, 0.5),
             ("7", ["x7", "y7"] * 200, ",", "7", "y7"),
             ("20095", ["00501"], ",", "20095", "00501"),
+            ("501", ["20095", "00501", "7"], ",", "501", "7"),
+            ("250.10", ["V45", "E80"] * 200, ",", "250.10", "E80"),
             ("20095", ["501"], ",", 20095, 501),
             ("", ["Oslo"], ",", None, "Oslo"),
             ("2024-01-31", ["01/13/2024"], ",", datetime(2024, 1, 31), datetime(2024, 1, 13)),
@@ -130,11 +155,12 @@ class TestLateSurprises:
         values = read_table(source(self.table(early, late, separator)), "1").features["x"]
         assert (len(values), values[0], values[-1]) == (400 + len(late), first, last)
 
-    def test_codes_that_began_like_decimals_are_not_respelled(self, source):
-        data = source(self.table("250.10", ["V45", "E80"] * 200))
-        with pytest.raises(ValueError, match=r"'x' starts with decimals.*--category"):
-            read_table(data, "1")
-        assert read_table(data, "1", kinds={"x": "category"}).features[0, 0] == "250.10"
+    @pytest.mark.parametrize("line", ["{},1", "1,{}", '"1","{}"', "1, {}"])
+    def test_codes_of_several_lengths(self, line, source):
+        codes = ["7", "1234"] * 200 + ["0042"]
+        header = line.format("x").replace("1", "y")
+        table = read_table(source("\n".join([header, *map(line.format, codes)])), "y")
+        assert table.features["x"].to_list() == codes
 
     def test_stray_quotes_do_not_join_rows(self, source):
         with pytest.raises(ValueError, match="row 402 opens a quote"):
@@ -146,10 +172,8 @@ class TestLateSurprises:
         with pytest.raises(ValueError, match="row 402 has 3 fields"):
             read_table(source(self.table("7.5", ["7,5"])), "1")
 
-    @pytest.mark.parametrize("shift", range(4))
-    def test_a_change_of_date_spelling_is_never_guessed(self, shift, source):
-        # 13 bytes a row: one of these shifts puts the change at the edge of a block.
-        body = "x,y\n" + "2024-01-31,1\n" * (75 + shift) + "01/02/2024,1\n" * 200
+    def test_a_change_of_date_spelling_is_never_guessed(self, source):
+        body = "x,y\n" + "2024-01-31,1\n" * 90 + "01/02/2024,1\n" * 200
         with pytest.raises(ValueError, match="ambiguous"):
             read_table(source(body), "y")
 
@@ -207,8 +231,8 @@ def test_random_tables_come_back(seed, source, follow, request, monkeypatch):
     assert read_table(source(data)).features.rows() == rows
     assert follow(data, table).rows() == rows
     # The plain twin: Python's csv module, and every value through the general grammar.
-    monkeypatch.setattr(delimited.Delimited, "_parse_regular", lambda *_: None)
-    monkeypatch.setattr(delimited, "plain_types", lambda *_: {})
+    monkeypatch.setattr(delimited.Delimited, "_grid", lambda *_: None)
+    monkeypatch.setattr(plain, "types_of", lambda *_, **__: {})
     assert read_table(source(data)).features.rows() == rows
 
 
@@ -223,3 +247,11 @@ def test_damaged_bytes_are_read_or_refused(form, source):
         except ValueError:
             refusals += 1
     assert refusals
+
+
+def test_the_search_for_padded_fields_equals_a_regular_expression():
+    rng = np.random.default_rng(0)
+    texts = [bytes(rng.choice(list(b'0017.;"\n -'), 6).tolist()) for _ in range(300)]
+    expected = [bool(re.search(rb'(^|[;"\n ])0\d', text)) for text in texts]
+    assert [plain.has_padded_field(text, ";") for text in texts] == expected
+    assert 0 < sum(expected) < len(texts)

@@ -1,9 +1,11 @@
 """Each table is read rightly, or refused with a message that names the cause."""
 
 import gzip
+import io
 import string
 from datetime import datetime, time
 
+import pandas as pd
 import polars as pl
 import pytest
 from files import forms
@@ -59,6 +61,8 @@ def test_numbers(cells, values, unit, column):
         ("17-May-50", datetime(1950, 5, 17)),
         ("5/17/49", datetime(2049, 5, 17)),
         ("5/17/2065", datetime(2065, 5, 17)),
+        *((month, datetime(2024, 3, 1)) for month in ("2024-03", "2024/3", "2024M03", "03/2024")),
+        *((month, datetime(2024, 3, 1)) for month in ("Mar 2024", "March, 2024", "2024-Mar")),
     ],
 )
 def test_dates(cell, moment, column):
@@ -79,6 +83,9 @@ def test_dates(cell, moment, column):
         [f"10.0.{number}.1" for number in range(40)],
         ["0-9", "10-19", "20-29"],
         ["May", "June"],
+        [f"{year}-{(year + 1) % 100:02}" for year in range(1999, 2013)],
+        ["1234-05", "4410-11", "2010-07"],
+        ["1990-1999", "2000-2009"],
         ["1M", "3M", "6M"],
         ["AA", "Aa", "aa"],
         list(string.ascii_letters),
@@ -114,11 +121,13 @@ def test_doubtful_columns_are_refused(cells, message, column):
         column(cells)
 
 
-def test_options_and_custom_settle_doubt(column):
+def test_options_and_custom_settle_doubt(column, source):
     assert column(["1.234"], decimal=",")[1] == [1234]
     assert column(["1.234"], decimal=".")[1] == [1.234]
     assert column(["1.234"], separator="\t")[1] == [1.234]
     assert column(["1,234"], separator=",")[1] == [1234]
+    for decimal, value in {None: 1.234, ",": 1234}.items():
+        assert read_table(source("a,b\n1.234,1\n", decimal=decimal)).features[0, 0] == value
     assert column(["01/02/2024"], dates="mdy")[1] == [datetime(2024, 1, 2)]
     assert column(["1", "2", "3", "tbd"], missing=("TBD",))[1] == [1, 2, 3, None]
     assert column(["1", "-999"], missing=("-999",))[1] == [1, None]
@@ -149,8 +158,8 @@ def test_a_dash_among_the_numbers_of_a_target_is_no_target(source):
     table, notes = read_table(data, "y"), []
     assert table.features.with_columns(table.target).rows() == [(1, 2.5), (4, 3.5)]
     assert (table.rows.to_list(), table.notes) == ([2, 5], ["left out 2 rows with no target"])
-    [batch] = read_batches(data, table.schema, {}, notes, with_target=True)
-    assert batch.features.with_columns(batch.target).rows() == [(1, 2.5), (4, 3.5)]
+    [batch] = read_batches(data, table.schema, {}, notes)
+    assert batch.values.rows() == [(1, 2.5), (4, 3.5)]
     assert notes == table.notes
 
 
@@ -181,6 +190,11 @@ def test_what_is_left_out_is_counted(source):
         ("^a$,*,y\n1,2,3\n", [(1, 2, 3)]),
         (",a,y\n0,1,y\n1,2,n\n2,3,y\n", [(1, "y"), (2, "n"), (3, "y")]),
         ("y\na,y\n1,2\n", [(1, 2)]),
+        ("a,y,\n1,y,5\n2,n,6\n", [(1, 5, "y"), (2, 6, "n")]),
+        ("a,y,\np,y,r\nq,y,s\n", [("p", "r", "y"), ("q", "s", "y")]),
+        ("Target,y\nx1,y,x2\n1,2,3\n", [(1, 3, 2)]),
+        ("Group,,\nName,Size,Sold\na,b,y\n1,2,3\n", [(1, 2, 3)]),
+        ("a,y\r\r\n1,2\r\r\n3,4\r\r\n", [(1, 2), (3, 4)]),
         ("a,y\n1,2,\n3,4,\n", [(1, 2), (3, 4)]),
         ("x,X,y\n1,2,3\n", [(1, 2, 3)]),
     ],
@@ -198,6 +212,7 @@ def test_awkward_layouts(data, rows, source):
         ("a,y\n1,\n", "no value in any row"),
         ("y\n1\n2\n", "no column to learn from"),
         ("a,b\n1,2\n", "no column 'y'; it has 'a', 'b'"),
+        ("a,b\n1,y\n2,n\n3,y\n4,n\n", "no column 'y'; it has 'a', 'b'"),
         ("a,a,y\n1,2,3\n", "more than one column named 'a'"),
         ("a,y,y\n1,2,3\n", "2 columns named 'y'"),
         ("a,b,y\n1,2,3\n1,234,5,6\n", "row 3 has 4 fields"),
@@ -240,6 +255,12 @@ def test_a_workbook_keeps_every_digit(source):
 def test_only_text_cells_of_a_workbook_can_have_thousands_points(source):
     frame = pl.DataFrame({"number": [1.234, 5], "text": ["1.234", "5"], "proof": ["0,5", "1"]})
     assert read_table(source(forms.workbook(frame))).features.row(0) == (1.234, 1234, 0.5)
+
+
+def test_a_number_among_text_cells_does_not_vouch_for_them(source):
+    frame = pd.DataFrame({"size": ["1.234", 987], "proof": ["0,5", "1"]})
+    frame.to_excel(file := io.BytesIO(), index=False, engine="xlsxwriter")
+    assert read_table(source(file.getvalue())).features["size"].to_list() == [1234, 987]
 
 
 def test_a_sheet_can_be_named(source):

@@ -11,7 +11,7 @@ from sklearn.datasets import load_breast_cancer
 from distspace.cli.evaluating import evaluate_file
 from distspace.cli.terminal import say
 from distspace.cli.training import fit_file
-from distspace.files.sources import Source
+from distspace.files.cells import Source
 
 
 def run_demo() -> None:

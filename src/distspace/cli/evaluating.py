@@ -3,18 +3,21 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
-from distspace.cli.predicting import TableModel
+from distspace.cli.table_model import TableModel
 from distspace.cli.terminal import aligned, figure, note, say
-from distspace.files.batches import Batch, read_batches
+from distspace.files.batches import read_batches
+from distspace.files.cells import Source
 from distspace.files.names import counted, listed
 from distspace.files.schema import Column
-from distspace.files.sources import Source
+from distspace.support.arrays import Array
 
 COVERAGE = 0.9
+_Answered: TypeAlias = Iterable[tuple[pl.Series, Array]]  # true values and answers, by batch
 
 
 def evaluate_file(path: Path, source: Source, target: str | None = None) -> None:
@@ -27,22 +30,20 @@ def evaluate_file(path: Path, source: Source, target: str | None = None) -> None
     if column.name in model.levels:
         raise ValueError(f"the model predicts from {column.name!r}, so it cannot be the target")
     notes: list[str] = []
-    schema, levels = (
-        replace(model.schema, target=column),
-        model.levels | {column.name: model.labels},
-    )
-    batches = model.bounded(read_batches(source, schema, levels, notes, with_target=True))
-    scores = (_classification_scores if model.labels else _regression_scores)(model, batches)
+    schema = replace(model.schema, target=column)
+    levels = model.levels | {column.name: model.labels}
+    batches = read_batches(source, schema, levels, notes, outputs=len(model.labels))
+    pairs = ((batch.values.drop_in_place(column.name), batch.values) for batch in batches)
+    answered = ((target, model.answers(features)) for target, features in pairs)
+    scores = (_classification_scores if model.labels else _regression_scores)(model, answered)
     note(*notes)
     say(*aligned(scores))
 
 
-def _regression_scores(model: TableModel, batches: Iterable[Batch]) -> list[tuple[str, ...]]:
+def _regression_scores(model: TableModel, answered: _Answered) -> list[tuple[str, ...]]:
     parts = []
-    for features, target, _ in batches:
-        assert target is not None
-        y = target.to_numpy()
-        prediction, bounds = model.estimator.predict_with_interval(features, COVERAGE)
+    for target, prediction in answered:
+        y, bounds = target.to_numpy(), model.fitted.interval(prediction, COVERAGE)
         if prediction.size != len(y):
             raise ValueError("the model has several outputs; score it in Python")
         if not np.isfinite(y).all():
@@ -62,15 +63,14 @@ def _regression_scores(model: TableModel, batches: Iterable[Batch]) -> list[tupl
     ]
 
 
-def _classification_scores(model: TableModel, batches: Iterable[Batch]) -> list[tuple[str, ...]]:
+def _classification_scores(model: TableModel, answered: _Answered) -> list[tuple[str, ...]]:
     labels = model.labels
     counts, right, loss, rows = np.zeros(len(labels)), 0, 0.0, 0
     unknown: list[str] = []
-    for features, target, _ in batches:
-        assert target is not None
+    for target, probabilities in answered:
         codes = target.replace_strict(labels, range(len(labels)), default=-1, return_dtype=pl.Int64)
         unknown = sorted({*unknown, *target.filter(codes < 0).unique()})[:3]
-        y, probabilities = codes.to_numpy(), model.estimator.predict_proba(features)
+        y = codes.to_numpy()
         known = np.flatnonzero(y >= 0)
         rows += len(y)
         counts += np.bincount(y[known], minlength=len(labels))

@@ -1,58 +1,21 @@
 """`distspace predict`."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
+from distspace.cli.table_model import TableModel
 from distspace.cli.terminal import note
 from distspace.files.batches import Batch, read_batches
-from distspace.files.model_file import read_model
-from distspace.files.schema import Column, Schema
-from distspace.files.sources import Source
+from distspace.files.cells import Source
 from distspace.files.writer import check_format, write_table
-from distspace.support.arrays import Array, blocks
+from distspace.support.arrays import Array
 
-
-@dataclass(frozen=True)
-class TableModel:
-    """A fitted table estimator, and how its tables are read."""
-
-    estimator: Any
-    schema: Schema
-
-    @classmethod
-    def open(cls, path: Path) -> Self:
-        """The model in a file from `distspace fit` or from `distspace.save`."""
-        estimator, schema = read_model(path)
-        if not hasattr(estimator, "columns_"):
-            raise ValueError(
-                f"{path} holds a {type(estimator).__name__}, not a model of a table; "
-                "open it in Python with distspace.load"
-            )
-        fitted = tuple(Column(column.name, column.kind) for column in estimator.columns_)
-        return cls(estimator, schema or Schema(fitted))
-
-    @property
-    def labels(self) -> list[str]:
-        """The classes as text; none for a regression."""
-        return [str(label) for label in getattr(self.estimator, "classes_", ())]
-
-    @property
-    def levels(self) -> dict[str, Sequence[str]]:
-        """The known values of each column of categories."""
-        return {column.name: column.levels for column in self.estimator.columns_}
-
-    def bounded(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """The same rows, in batches small enough to hold a probability for every class."""
-        for batch in batches:
-            for rows in blocks(len(batch.features), max(len(self.labels), 32)):
-                target = None if batch.target is None else batch.target[rows]
-                yield Batch(batch.features[rows], target, [column[rows] for column in batch.kept])
+_REGRESSION_COLUMNS = ("prediction", "lower", "upper")
 
 
 def predict_file(
@@ -65,31 +28,26 @@ def predict_file(
         check_format(output)
     model = TableModel.open(path)
     notes: list[str] = []
-    batches = read_batches(source, model.schema, model.levels, notes, list(dict.fromkeys(keep)))
+    schema, keep = replace(model.schema, target=None), list(dict.fromkeys(keep))
+    batches = read_batches(source, schema, model.levels, notes, keep, len(model.labels))
     with contextlib.suppress(BrokenPipeError):  # the reader has all that it wants
-        write_table((_answers(model, batch, coverage) for batch in model.bounded(batches)), output)
+        write_table((_output(model, batch, coverage) for batch in batches), output)
     note(*notes)
 
 
-def _answers(model: TableModel, batch: Batch, coverage: float) -> pl.DataFrame:
-    estimator = model.estimator
+def _output(model: TableModel, batch: Batch, coverage: float) -> pl.DataFrame:
+    answers = model.answers(batch.values)
     columns: dict[str, Array | pl.Series] = {}
     if model.labels:
-        probabilities = estimator.predict_proba(batch.features)
-        columns["prediction"] = pl.Series(estimator.classes_).gather(probabilities.argmax(axis=1))
-        columns |= zip(
-            (f"probability_{label}" for label in model.labels), probabilities.T, strict=True
-        )
+        labels = pl.Series(model.fitted.labels, strict=False)
+        columns["prediction"] = labels.gather(answers.argmax(axis=1))
+        columns |= zip((f"probability_{label}" for label in model.labels), answers.T, strict=True)
     else:
-        prediction, bounds = estimator.predict_with_interval(batch.features, coverage)
-        values = np.concatenate([prediction[..., None], bounds], axis=-1)
+        values = np.concatenate([answers[..., None], model.fitted.interval(answers, coverage)], -1)
         for number, output in enumerate(values.reshape(len(values), -1, 3).transpose(1, 2, 0)):
-            suffix = f"_{number + 1}" if number else ""
-            columns |= zip(
-                (f"{name}{suffix}" for name in ("prediction", "lower", "upper")),
-                output,
-                strict=True,
-            )
+            names = (f"{name}_{number + 1}" if number else name for name in _REGRESSION_COLUMNS)
+            columns |= zip(names, output, strict=True)
     for column in batch.kept:
         columns[f"{column.name}_kept" if column.name in columns else column.name] = column
-    return pl.DataFrame(columns)
+    table = pl.DataFrame(columns)
+    return pl.DataFrame(c.set(batch.blank, None) for c in table) if batch.blank.any() else table

@@ -1,6 +1,6 @@
 """`distspace show`, and the summary that `fit` shares with it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,13 @@ MOST_COLUMNS = 15
 _FIGURE_FORMATS = (".png", ".svg", ".pdf")
 
 
-def score_lines(estimator: Any) -> list[str]:
-    """The out-of-fold score beside a constant's, and the mixture's size and gap."""
-    error, score = ("log-loss", "accuracy") if hasattr(estimator, "classes_") else ("RMSE", "R²")
+def score_lines(fitted: Any) -> list[str]:
+    """A fitted table's out-of-fold score beside a constant's, and its mixture's size and gap."""
+    error, score = ("log-loss", "accuracy") if fitted.labels else ("RMSE", "R²")
     return [
-        f"Out of fold: {error} {figure(estimator.oof_error_)} (constant baseline "
-        f"{figure(estimator.baseline_error_)}), {score} {estimator.oof_score_:.4f}",
-        _mixture_line(estimator.mixture_),
+        f"Out of fold: {error} {figure(fitted.error)} (constant baseline "
+        f"{figure(fitted.baseline_error)}), {score} {fitted.score:.4f}",
+        _mixture_line(fitted.mixture),
     ]
 
 
@@ -29,9 +29,9 @@ def _mixture_line(mixture: Any) -> str:
     return f"Mixture: {np.count_nonzero(mixture.weights):,} components{gap}"
 
 
-def _ranked(shares: Mapping[str, float], most: int) -> dict[str, float]:
+def _ranked(shares: Iterable[tuple[str, float]], most: int) -> dict[str, float]:
     """The largest shares first, with those beyond `most` as one."""
-    ranked = sorted(shares.items(), key=lambda item: -item[1])
+    ranked = sorted(shares, key=lambda item: -item[1])
     if len(ranked) > most + 1:
         rest = ranked[most:]
         ranked[most:] = [(f"({len(rest):,} others)", sum(share for _, share in rest))]
@@ -49,24 +49,25 @@ def show_file(path: Path, plot: Path | None) -> None:
         raise ValueError(f"cannot draw to {plot}: name a {', '.join(_FIGURE_FORMATS)} file")
     if plot is not None and find_spec("matplotlib") is None:
         raise ValueError("--plot needs Matplotlib; install the extra distspace[plot]")
-    fitted, schema = read_model(path)
-    if not hasattr(fitted, "columns_"):
+    saved = read_model(path)
+    fitted, schema = saved.fitted, saved.schema
+    if saved.estimator is None:
         if plot is not None:
             raise ValueError(f"{path} is not a model of a table; draw it with distspace.plot")
         say(_mixture_line(fitted) if hasattr(fitted, "gap") else repr(fitted))
         return
 
     target = f" of {schema.target.name!r}" if schema and schema.target else ""
-    classes = len(getattr(fitted, "classes_", ()))
+    classes = len(fitted.labels)
     task = f"Classification{target}, {classes:,} classes" if classes else f"Regression{target}"
-    names = (column.name for column in fitted.columns_)
-    columns = _ranked(dict(zip(names, fitted.feature_importances_, strict=True)), MOST_COLUMNS)
-    families = _ranked(fitted.family_weights_, MOST_COLUMNS)
-    heading = [f"{task}, at effort {fitted.effort}", *score_lines(fitted)]
+    names = (column.name for column in fitted.encoder.columns)
+    columns = _ranked(zip(names, fitted.importances, strict=True), MOST_COLUMNS)
+    families = _ranked(zip(fitted.families, fitted.family_weights, strict=True), MOST_COLUMNS)
+    heading = [f"{task}, at effort {saved.parameters.get('effort')}", *score_lines(fitted)]
     say(*heading, "", "Weight per family:", *_bar_lines(families))
     say("", "Importance, as a share of the variation in the prediction:", *_bar_lines(columns))
     if plot is not None:
         from distspace.cli.figure import draw
 
-        draw(plot, heading, families, columns, fitted.fitted_.diagnostic, classes)
+        draw(plot, heading, families, columns, fitted.diagnostic, classes)
         say("", f"Saved {plot}")

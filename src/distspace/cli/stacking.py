@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 
 from distspace.cli.terminal import figure, note
+from distspace.files.cells import Source
 from distspace.files.names import counted, listed
 from distspace.files.reader import Table, read_table
-from distspace.files.sources import Source
 from distspace.files.values import Values
 from distspace.files.writer import write_table
-from distspace.losses import as_loss
+from distspace.losses import as_loss, unit_free_loss
 from distspace.solver import solve_quietly
 from distspace.support.arrays import Array
 
@@ -43,12 +43,15 @@ def stack_file(
         loss, reading = loss or "squared", "predictions"
         targets = _second_class(y) if loss == "logistic" and y.dtype == pl.String else _values(y)
 
-    solution = solve_quietly(columns, targets, loss=loss, log=bool(log))
+    if targets is None and (ruled_out := (columns <= (-np.inf if log else 0)).all(axis=1)).any():
+        raise ValueError(f"every model gives row {table.rows[int(ruled_out.argmax())]} no chance")
+    objective = as_loss(loss if targets is None else unit_free_loss(columns, targets, loss))
+    solution = solve_quietly(columns, targets, loss=objective, log=bool(log))
     if not solution.converged:
         raise ValueError(f"the solver stopped short of the optimum, at a gap of {solution.gap:.2g}")
     with np.errstate(divide="ignore"):
         alone = [
-            -column.mean() if log else as_loss(loss).value(np.asarray(targets), column).mean()
+            -column.mean() if log else objective.value(np.asarray(targets), column).mean()
             for column in columns.T
         ]
     best = int(np.argmin(alone))
@@ -71,6 +74,9 @@ def _numbers(table: Table) -> Array:
         if column.has_nulls():
             row = table.rows.filter(column.is_null())[0]
             raise ValueError(f"column {column.name!r} has no value in row {row}")
+        if column.max() == np.inf:
+            row = table.rows.filter(column == np.inf)[0]
+            raise ValueError(f"column {column.name!r} is infinite in row {row}")
     return table.features.to_numpy()
 
 

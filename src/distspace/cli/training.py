@@ -7,16 +7,18 @@ from typing import Any
 
 import polars as pl
 
-import distspace
 from distspace.cli.showing import score_lines
 from distspace.cli.terminal import aligned, figure, note, say
+from distspace.estimators.tables.classification import Classification
 from distspace.estimators.tables.limits import MAX_CLASSES, MAX_COLUMNS
+from distspace.estimators.tables.regression import Regression
+from distspace.estimators.tables.training import fit_table
+from distspace.files.cells import Source
 from distspace.files.dates import ORDER_NAMES
-from distspace.files.model_file import write_model
+from distspace.files.model_file import TABLE_ESTIMATORS, Saved, write_model
 from distspace.files.names import counted, listed
 from distspace.files.reader import Table, read_table
 from distspace.files.schema import Column
-from distspace.files.sources import Source
 
 FEW_CLASSES = 20
 MOST_COLUMNS_LISTED = 100
@@ -32,7 +34,7 @@ def fit_file(
     match_case: bool = False,
     **settings: Any,
 ) -> None:
-    """Read the table, say how, fit, save, and report. `settings` go to the estimator."""
+    """Read the table, say how, fit, save, and report. `settings` are an estimator's parameters."""
     if task != "auto":
         kinds = {**(kinds or {}), target: "number" if task == "regression" else "category"}
     table = read_table(source, target, ignore, kinds, match_case, MAX_COLUMNS)
@@ -47,20 +49,23 @@ def fit_file(
     guessed = task == "auto" and y.dtype == pl.Float64 and _holds_classes(y)
     if guessed or y.dtype == pl.String:
         y, described = _labels(y), Column(y.name, "category")
-        estimator: Any = distspace.DistributionClassifier(**settings, verbose=True)
         classes = y.unique().sort().to_list()
         summary = f"classification of {y.name!r}, {len(classes):,} classes: {listed(classes)}"
         summary += " (--task regression reads them as quantities)" if guessed else ""
     else:
-        estimator = distspace.DistributionRegressor(**settings, verbose=True)
         summary = f"regression of {y.name!r}, {_details(described, y)}"
     rows, columns = table.features.shape
     say(f"Task: {summary}", f"Read {counted(rows, 'row')} and {counted(columns, 'column')}:")
     say(*_column_lines(table))
 
-    estimator.fit(table.features, y.to_numpy())
-    write_model(estimator, replace(table.schema, target=described), output)
-    say(*score_lines(estimator), f"Saved {output}")
+    parameters = settings | {"verbose": True}
+    loss = {name: settings.pop(name) for name in ("loss", "quantile") if name in settings}
+    labelled = described.kind == "category"
+    targets = Classification(y.to_numpy()) if labelled else Regression(y.to_numpy(), **loss)
+    fitted, _ = fit_table(table.features, targets, verbose=True, **settings)
+    schema = replace(table.schema, target=described)
+    write_model(Saved(fitted, schema, TABLE_ESTIMATORS[labelled], parameters), output)
+    say(*score_lines(fitted), f"Saved {output}")
 
 
 def _refuse_infinity(table: Table, y: pl.Series) -> None:

@@ -5,19 +5,29 @@ from typing import NamedTuple
 
 import polars as pl
 
-from distspace.files.columns import Conventions, UsableRows, kind_of, text_values, without_missing
+from distspace.files.cells import ROW, Source
+from distspace.files.conventions import Conventions
 from distspace.files.meaning import Quantities, as_dates, as_numbers
 from distspace.files.names import locate
 from distspace.files.schema import Column, Schema
-from distspace.files.sources import Source, open_cells
+from distspace.files.sources import open_cells
+from distspace.files.usable import UsableRows
+from distspace.files.values import Values, kind_of, without_missing
+from distspace.support.arrays import blocks
 
 
 class Batch(NamedTuple):
-    """Some rows of a table that is read by a schema."""
+    """Some rows of a table that is read by a schema.
 
-    features: pl.DataFrame
-    target: pl.Series | None
+    Attributes:
+        values: The schema's columns in order, its target last.
+        kept: The columns that are carried as they are written.
+        blank: Marks the rows that stand for blank lines.
+    """
+
+    values: pl.DataFrame
     kept: list[pl.Series]
+    blank: pl.Series
 
 
 def read_batches(
@@ -26,29 +36,31 @@ def read_batches(
     levels: Mapping[str, Sequence[str]],
     notes: list[str],
     keep: Sequence[str] = (),
-    with_target: bool = False,
+    outputs: int = 1,
 ) -> Iterator[Batch]:
     """Read a table by `schema`, in bounded memory. At the end, `notes` says what was left out.
 
-    Categories are given the spelling that they have in `levels`. Columns in `keep` are carried as
-    they are written. With a target, rows that lack one are left out.
+    Categories are given the spelling that they have in `levels`. If the schema has a target, only
+    the rows that can be scored are given. A batch has room for `outputs` numbers a row.
     """
-    target = schema.target if with_target else None
+    target = schema.target
     columns = [*schema.features, *([target] if target else [])]
     names = [column.name for column in columns]
     missing = (*schema.missing, *source.missing)
     with open_cells(source, names) as cells:
         header = cells.header
         places, kept = locate(names, header), locate(keep, header)
-        conventions = Conventions(source, cells, schema)
+        conventions, usable = (
+            Conventions(source, cells, schema),
+            UsableRows(missing, places[-1], bool(target)),
+        )
         as_text = [
             place
             for place, column in zip(places, columns, strict=True)
-            if column.kind == "category" or (column.unit == "%" and cells.separator)
+            if column.kind == "category" or (column.unit == "%" and cells.decimal)
         ]
-        usable = UsableRows(missing, places[-1] if target else None, keep_totals=not target)
-        for frame in map(usable.among, cells.batches({*as_text, *kept})):
-            if frame.is_empty():
+        for frame in cells.batches({*as_text, *kept}):
+            if (frame := usable.among(frame)).is_empty():
                 continue
             rows, *contents = frame.get_columns()
             table = conventions.settle(
@@ -57,12 +69,12 @@ def read_batches(
                     for place, column in zip(places, columns, strict=True)
                 }
             )
-            if target:
-                labelled = usable.labelled(table[target.name])
+            if target and not (labelled := usable.labelled(table[target.name])).all():
                 table, frame = table.filter(labelled), frame.filter(labelled)
-            answers = table.drop_in_place(target.name) if target else None
-            yield Batch(table, answers, [frame[str(place)].alias(header[place]) for place in kept])
-    notes += cells.skipped() + usable.notes()
+            carried = [frame[str(place)].alias(header[place]) for place in kept]
+            for span in blocks(len(table), max(outputs, 32)):
+                yield Batch(table[span], [c[span] for c in carried], frame[ROW][span].is_null())
+    notes += cells.notes + usable.notes()
 
 
 def _follow(
@@ -74,7 +86,7 @@ def _follow(
 ) -> pl.Series | Quantities:
     if column.kind != "category" and kind_of(cells.dtype) == column.kind:
         return without_missing(cells, missing)
-    values = text_values(column.name, cells, rows, missing)
+    values = Values(column.name, cells, rows, missing)
     if column.kind == "category":
         return values.spread(values.matched(levels.get(column.name, ())).fill_null(values.text))
     return as_dates(values) if column.kind == "date" else as_numbers(values, column.unit)

@@ -1,6 +1,7 @@
 """Dates and times as people write them."""
 
 import re
+from datetime import datetime
 
 import polars as pl
 
@@ -19,6 +20,13 @@ _SURE = (
     (r"^[a-z]{3,9}[-/. ]+\d\d?(st|nd|rd|th)?[-/, ]+\d{4}$", "%B %d %Y"),
     (r"^\d{4}[-/ ][a-z]{3,9}[-/ ]\d\d?$", "%Y %B %d"),
 )
+# A month is read as its first day.
+_MONTHS = (
+    (r"^((?:1[89]|20)\d\d)(?:[-/]|m)(\d\d?)$", "$1-$2-1"),
+    (r"^(\d\d?)[-/]((?:1[89]|20)\d\d)$", "$2-$1-1"),
+    (r"^([a-z]{3,9})[-/., ]+(\d{4})$", "1 $1 $2"),
+    (r"^(\d{4})[-/ ]([a-z]{3,9})$", "1 $2 $1"),
+)
 _YEAR_LAST = r"^\d\d?[-/.] ?\d\d?[-/.] ?\d{4}$"
 _BY_ORDER = {
     "dmy": ((_YEAR_LAST, "%d %m %Y"), (_SHORT_YEAR, "%d %m %y")),
@@ -26,7 +34,8 @@ _BY_ORDER = {
     "ymd": ((r"^\d\d-\d\d-\d\d$", "%y %m %d"),),
 }
 MAY_BE_DATE = (
-    r"\d[-/.] ?\d\d?[-/.] ?\d|(?i)(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d"
+    r"(?i)\d[-/.] ?\d\d?[-/.] ?\d|^\d{4}[-/m]\d\d?$|^\d\d?[-/]\d{4}$"
+    r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*(\W*\d|$)"
 )
 ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
@@ -39,10 +48,10 @@ def read_iso_dates(text: pl.Series) -> pl.Series | None:
     layout = "%Y-%m-%d" + (first.item()[10:11] and f"{first.item()[10]}%H:%M:%S%.f")
     if layout[8:9] not in ("", " ", "T"):
         return None
-    stamps = text.str.to_datetime(layout, time_unit="us", strict=False, cache=False)
-    earliest = stamps.dt.epoch("d").min()  # a short year would be read as the first century
-    complete = stamps.count() == text.count() and isinstance(earliest, int) and earliest > -354_000
-    return stamps if complete else None
+    read = pl.first().str.to_datetime(layout, time_unit="us", strict=False, cache=False)
+    stamps = text.to_frame("text").lazy().select(read).collect().to_series()  # on every core
+    short_years = (stamps < datetime(1000, 1, 1)).any()  # "24-01-31" would be read as the year 24
+    return stamps if stamps.count() == text.count() and not short_years else None
 
 
 def read_dates(text: pl.Series) -> dict[str, pl.Series]:
@@ -53,7 +62,10 @@ def read_dates(text: pl.Series) -> dict[str, pl.Series]:
     stamps = read_iso_dates(text)
     if stamps is not None:
         return dict.fromkeys(_BY_ORDER, stamps)
-    parts = text.str.to_lowercase().str.extract_groups(_PARTS).struct.unnest()
+    text = text.str.to_lowercase()
+    for month, first_day in _MONTHS:
+        text = text.str.replace(month, first_day)
+    parts = text.str.extract_groups(_PARTS).struct.unnest()
     day = pl.col("day")
     spaced = (
         day.str.replace(r"(\d)(st|nd|rd|th)\b", "$1")
@@ -80,6 +92,13 @@ def read_dates(text: pl.Series) -> dict[str, pl.Series]:
     past = (dates.dt.year() > _LAST_SHORT_YEAR) & ~day.str.contains(r"\d{4}")
     dates = pl.when(past).then(dates.dt.offset_by("-100y")).otherwise(dates)
     return parts.select(dates.cast(pl.Datetime("us")) + pl.col("time")).to_dict()
+
+
+def are_seasons(text: pl.Series) -> bool:
+    """Whether each value names two years in a row, as 2010-11 does, and so is no month."""
+    years = text.drop_nulls().str.extract_groups(r"^\d\d(\d\d)[-/](\d\d)$").struct.unnest()
+    first, second = years.cast(pl.Int64)
+    return ((first + 1) % 100 == second).fill_null(False).all() and len(years) > 1
 
 
 def read_clock(text: pl.Series) -> pl.Series:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import polars as pl
 
-from distspace.files.dates import MAY_BE_DATE, ORDER_NAMES, read_clock, read_dates
+from distspace.files.dates import MAY_BE_DATE, ORDER_NAMES, are_seasons, read_clock, read_dates
 from distspace.files.names import listed
 from distspace.files.numbers import MAY_BE_NUMBER, has_leading_zeros, read_numbers
 from distspace.files.schema import Kind
@@ -133,7 +133,7 @@ def infer(values: Values) -> Quantities | None:
     """
     text = values.quantities
     glance = text.drop_nulls().gather_every(1 + text.count() // _GLANCE)
-    if glance.str.contains(MAY_BE_DATE).any():
+    if glance.str.contains(MAY_BE_DATE).any() and not are_seasons(glance):
         dates = as_dates(values)
         if _mostly_read(dates):
             return dates

@@ -3,6 +3,9 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +15,46 @@ from safetensors import SafetensorError, safe_open
 import distspace
 from distspace.files.atomic import replacing
 from distspace.files.packing import MissingCodeError, Packer, can_pack, unpack
+from distspace.files.schema import Schema
 from distspace.losses import Loss
 from distspace.support.arrays import Array
 from distspace.support.stored import STORED_CLASSES
 
 FORMAT_VERSION = 1
 TABLE_ESTIMATORS = ("DistributionRegressor", "DistributionClassifier")
+_SIGNS_OF_WRONG_CONTENT = (
+    ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Saved:
+    """The content of a model file.
+
+    Attributes:
+        estimator: For a fitted table, the name of the class that `parameters` belong to.
+    """
+
+    fitted: Any
+    schema: Schema | None
+    estimator: str | None = None
+    parameters: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        kind = type(self.fitted)
+        if kind not in STORED_CLASSES.values():
+            raise ValueError("it holds nothing fitted")
+        if not isinstance(self.schema, Schema | None) or not isinstance(self.parameters, dict):
+            raise ValueError("its schema or its parameters are of another type")
+        if self.estimator is None:
+            return
+        if kind is not STORED_CLASSES.get("table/fitted"):
+            raise ValueError("its estimator holds no fitted table")
+        if self.estimator != TABLE_ESTIMATORS[bool(self.fitted.labels)]:
+            raise ValueError(f"its table was not fitted by a {self.estimator!r}")
+        names = [column.name for column in self.fitted.encoder.columns]
+        if self.schema and [column.name for column in self.schema.features] != names:
+            raise ValueError("its columns are not those of its schema")
 
 
 def save(fitted: Any, path: str | os.PathLike[str]) -> None:
@@ -26,7 +63,20 @@ def save(fitted: Any, path: str | os.PathLike[str]) -> None:
     The file appears whole or not at all. It holds no code: a model or a loss of your own is left
     out, and must be given again to `load`.
     """
-    write_model(fitted, None, Path(path))
+    name = type(fitted).__name__
+    if name in TABLE_ESTIMATORS and type(fitted) is getattr(distspace, name):
+        if not hasattr(fitted, "fitted_"):
+            raise ValueError(f"this {name} is not fitted yet; call fit before save")
+        # A splitter or a generator matters only to refitting, and is left at its default.
+        parameters = {key: value for key, value in fitted.get_params().items() if can_pack(value)}
+        write_model(Saved(fitted.fitted_, None, name, parameters), Path(path))
+    elif type(fitted) in STORED_CLASSES.values():
+        write_model(Saved(fitted, None), Path(path))
+    else:
+        raise TypeError(
+            f"cannot save a {name}: a model file holds a Mixture, a mixing distribution, "
+            f"a {' or a '.join(TABLE_ESTIMATORS)}"
+        )
 
 
 def load(path: str | os.PathLike[str], model: Any = None, loss: Loss | None = None) -> Any:
@@ -41,77 +91,44 @@ def load(path: str | os.PathLike[str], model: Any = None, loss: Loss | None = No
     Raises:
         ValueError: The file is damaged, is not a model file, or has a newer format.
     """
-    return read_model(Path(path), model, loss)[0]
+    saved = read_model(Path(path), model, loss)
+    if saved.estimator is None:
+        return saved.fitted
+    with _refusing(Path(path)):
+        estimator = getattr(distspace, saved.estimator)(**saved.parameters)
+    estimator.fitted_ = saved.fitted
+    return estimator
 
 
-def write_model(fitted: Any, schema: Any, path: Path) -> None:
-    """`save`, with the schema of the table that was read for the fit."""
+def write_model(saved: Saved, path: Path) -> None:
+    """Write the file, whole or not at all."""
     packer = Packer()
-    name = type(fitted).__name__
-    if name in TABLE_ESTIMATORS and type(fitted) is getattr(distspace, name):
-        if not hasattr(fitted, "fitted_"):
-            raise ValueError(f"this {name} is not fitted yet; call fit before save")
-        # A splitter or a generator matters only to refitting, and is left at its default.
-        parameters = {key: value for key, value in fitted.get_params().items() if can_pack(value)}
-        content = {"estimator": name, "parameters": parameters, "fitted": fitted.fitted_}
-    elif type(fitted) in STORED_CLASSES.values():
-        content = {"fitted": fitted}
-    else:
-        raise TypeError(
-            f"cannot save a {name}: a model file holds a Mixture, a mixing distribution, "
-            f"a {' or a '.join(TABLE_ESTIMATORS)}"
-        )
-    packed = {key: packer.pack(value) for key, value in (content | {"schema": schema}).items()}
-    data = file_bytes(packed, packer.arrays)
+    content = vars(saved) if saved.estimator else {"fitted": saved.fitted, "schema": saved.schema}
+    data = file_bytes({key: packer.pack(value) for key, value in content.items()}, packer.arrays)
     with replacing(path) as file:
         file.write(data)
 
 
-def read_model(path: Path, model: Any = None, loss: Loss | None = None) -> tuple[Any, Any]:
-    """What `write_model` wrote: the fitted object, and its schema or None."""
+def read_model(path: Path, model: Any = None, loss: Loss | None = None) -> Saved:
+    """What `write_model` wrote. No estimator is made, so scikit-learn is not imported."""
     packed, arrays = file_parts(path)
     supplied = {"model": _as_list(model), "loss": _as_list(loss)}
+    with _refusing(path):
+        return Saved(**{key: unpack(value, arrays, supplied) for key, value in packed.items()})
+
+
+@contextmanager
+def _refusing(path: Path) -> Iterator[None]:
     try:
-        content = {key: unpack(value, arrays, supplied) for key, value in packed.items()}
-        if type(content["schema"]) not in (type(None), STORED_CLASSES.get("reader/schema")):
-            raise ValueError("its schema is not one")
-        return _restored(content), content["schema"]
+        yield
     except MissingCodeError as error:
         raise ValueError(f"{path} {error}") from None
-    except (
-        ArithmeticError,
-        AttributeError,
-        LookupError,
-        RecursionError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except _SIGNS_OF_WRONG_CONTENT as error:
         raise ValueError(f"{path} is not a valid model: {error}") from error
 
 
 def _as_list(given: Any) -> list[Any]:
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
-
-
-def _restored(content: dict[str, Any]) -> Any:
-    fitted = content["fitted"]
-    if type(fitted) not in STORED_CLASSES.values():
-        raise ValueError("it holds nothing fitted")
-    if "estimator" not in content:
-        return fitted
-    if content["estimator"] not in TABLE_ESTIMATORS:
-        raise ValueError(f"it holds an unknown estimator, {content['estimator']!r}")
-    estimator = getattr(distspace, content["estimator"])(**content["parameters"])
-    if type(fitted) is not STORED_CLASSES.get("table/fitted"):
-        raise ValueError("its estimator holds no fitted table")
-    if bool(content["fitted"].labels) != hasattr(type(estimator), "predict_proba"):
-        raise ValueError("its estimator was fitted for another task")
-    estimator.fitted_ = fitted
-    names = [column.name for column in estimator.columns_]
-    read = [column.name for column in content["schema"].features] if content["schema"] else names
-    if read != names or len(set(names)) < len(names):
-        raise ValueError("its columns' names repeat, or are not those of its schema")
-    return estimator
 
 
 def file_bytes(packed: dict[str, Any], arrays: dict[str, Array]) -> bytes:

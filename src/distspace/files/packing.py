@@ -5,6 +5,7 @@ A JSON scalar or list stands for itself. Everything else is a JSON object with o
 """
 
 import dataclasses
+import functools
 import importlib
 import types
 import typing
@@ -20,9 +21,9 @@ from distspace.support.stored import STORED_CLASSES, UserCode
 # The modules that register each family of tags. A file can choose among these and no others.
 _MODULES = {
     "torch": ("distspace.models.pytorch",),
-    "table": ("distspace.estimators.tables",),
+    # `efforts` imports every family, and so every kind of component.
+    "table": ("distspace.estimators.tables.fitted", "distspace.estimators.tables.efforts"),
     "mixing": ("distspace.estimators.mixing",),
-    "reader": ("distspace.files.schema",),
 }
 _CORE_MODULES = ("distspace.mixture", "distspace.fitting", "distspace.models.neuron")
 
@@ -31,6 +32,7 @@ class MissingCodeError(ValueError):
     """The file needs an object of the user's, and `load` was not given it."""
 
 
+@functools.cache
 def _stored_fields(cls: Any) -> dict[str, Any]:
     """The name and declared type of each field that is written."""
     fields = dataclasses.fields(cls)
@@ -56,9 +58,10 @@ class Packer:
             value = value.item()
         if isinstance(value, UserCode):
             return {"supplied": "model", "number": self._number("model", value)}
-        if type(value) in self._tags:
-            fields = {name: self.pack(getattr(value, name)) for name in _stored_fields(value)}
-            return {"class": self._tags[type(value)], "fields": fields}
+        cls: type = type(value)
+        if cls in self._tags:
+            fields = {name: self.pack(getattr(value, name)) for name in _stored_fields(cls)}
+            return {"class": self._tags[cls], "fields": fields}
         match value:
             case None | bool() | int() | float() | str():
                 return value
@@ -132,6 +135,8 @@ def _construct(tag: str, fields: dict[str, Any]) -> Any:
 
 def _conforms(value: Any, declared: Any) -> bool:
     """Whether `value` has the declared type. Shapes and indices are left to `__post_init__`."""
+    if type(value) is declared:
+        return True
     origin, arguments = typing.get_origin(declared) or declared, typing.get_args(declared)
     if origin in (typing.Union, types.UnionType):
         return any(_conforms(value, choice) for choice in arguments)

@@ -7,12 +7,15 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
-from distspace.files.columns import Conventions, UsableRows, kind_of, text_values, without_missing
+from distspace.files.cells import Source
+from distspace.files.conventions import Conventions
 from distspace.files.dates import read_iso_dates
 from distspace.files.meaning import Quantities, as_numbers, infer
 from distspace.files.names import listed, locate
 from distspace.files.schema import Column, Kind, Schema
-from distspace.files.sources import Source, open_cells
+from distspace.files.sources import open_cells
+from distspace.files.usable import UsableRows
+from distspace.files.values import Values, kind_of, without_missing
 from distspace.support.threads import thread_map
 
 _UNNAMED = re.compile(r"|unnamed: ?\d+(\.\d+)*|\.\.\.\d+")
@@ -52,7 +55,7 @@ def read_table(
     """Read a whole table, and find what each column means, unless `kinds` says."""
     kinds = kinds or {}
     named = [] if target is None else [target]
-    with open_cells(source, [*named, *ignore, *kinds]) as cells:
+    with open_cells(source, [*named, *ignore, *kinds], whole=True) as cells:
         names = cells.header
         target_place = next(iter(locate(named, names)), None)
         ignored = set(locate(ignore, names))
@@ -83,11 +86,6 @@ def read_table(
     empty = []
     for place in places:
         found = from_text.get(place) or understand(place)
-        if found.column.kind == "category" and place in cells.respelled:
-            raise ValueError(
-                f"column {names[place]!r} starts with decimals and goes on with text; "
-                "mend it, or name the column with --category"
-            )
         if (
             isinstance(found.values, pl.Series)
             and not found.values.count()
@@ -116,7 +114,7 @@ def read_table(
     if not columns:
         raise ValueError("the table has no column to learn from")
     schema = Schema(tuple(columns.values()), answer_column, cells.separator, source.missing)
-    return Table(table, answers, schema, rows, cells.skipped() + usable.notes() + notes)
+    return Table(table, answers, schema, rows, cells.notes + usable.notes() + notes)
 
 
 def _holds_booleans(cells: pl.Series) -> bool:
@@ -157,7 +155,7 @@ def _understand(
     kind = kind or typed
     if kind == typed and kind in ("number", "date"):
         return _Understood(Column(name, kind), without_missing(cells, missing))
-    values = text_values(name, cells, rows, missing)
+    values = Values(name, cells, rows, missing)
     found = None if kind == "category" else as_numbers(values) if kind else infer(values)
     if found is not None:
         return _Understood(Column(name, found.kind, unit=found.unit), found)

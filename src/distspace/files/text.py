@@ -1,85 +1,79 @@
 """From the bytes of a delimited file to blocks of whole UTF-8 records."""
 
 import codecs
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterator
 from typing import IO
 
 import charset_normalizer
 import numpy as np
 
-FIRST_BLOCK_BYTES = 1 << 20
 BLOCK_BYTES = 1 << 22
 MAX_LINE_BYTES = 1 << 24
 
-# The library is asked which of these can decode the bytes, and given one character to judge as
-# prose. Tables are not prose: with more, it takes a few accents for another code page.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252"]
 
-
-def utf8_blocks(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
-    """The stream as UTF-8. Plain ASCII at its start leaves the encoding open."""
-    decoder = None
-    for number, block in enumerate(_whole_characters(stream)):
-        if encoding is None or (encoding == "ascii" and not block.isascii()):
-            match = charset_normalizer.from_bytes(
-                block, cp_isolation=_ENCODINGS, steps=1, chunk_size=1, preemptive_behaviour=False
-            ).best()
-            if match is None:
-                raise ValueError(
-                    "the table is not text in UTF-8, UTF-16 or Windows-1252; name its --encoding"
-                )
-            encoding = match.encoding
-        if encoding not in ("ascii", "utf_8", "utf-8"):
-            decoder = decoder or codecs.getincrementaldecoder(str(encoding))()
-            block = decoder.decode(block).encode()
-        yield block if number else block.removeprefix(codecs.BOM_UTF8)
-
-
-def _whole_characters(stream: IO[bytes]) -> Iterator[bytes]:
-    size = FIRST_BLOCK_BYTES
-    while block := stream.read(size):
-        # A cut after two ASCII bytes splits no character, in UTF-8 or in UTF-16.
-        tail = [block]
-        while not tail[-1][-2:].isascii() and len(tail) < size:
-            tail.append(stream.read(2))
-        yield b"".join(tail)
-        size = BLOCK_BYTES
-
-
-def record_blocks(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    """The same text, cut only at line ends that are outside quotes."""
-    pending = b""
-    for block in blocks:
-        if b"\n" not in block and b"\n" not in pending:
-            block = block.replace(b"\r", b"\n")
-        size, cut = len(pending) + len(block), _last_record_end(block, _quotes(pending))
-        if not cut and size > MAX_LINE_BYTES // 2:
-            cut = block.rfind(b"\n") + 1  # a quote that has stayed open so long is an inch mark
-        if not cut and size > MAX_LINE_BYTES:
+def record_blocks(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
+    """The stream as UTF-8, cut only at line ends that are outside quotes."""
+    rest, decoder, size = b"", None, BLOCK_BYTES // 4  # the first is examined before any is parsed
+    for number in itertools.count():
+        block = _read_characters(stream, size)
+        last, size = len(block) < size, BLOCK_BYTES
+        if encoding is None and not block.isascii():  # ASCII says nothing of the encoding
+            encoding = _encoding(block)
+        if encoding is not None and codecs.lookup(encoding).name != "utf-8":
+            decoder = decoder or codecs.getincrementaldecoder(encoding)()
+            block = decoder.decode(block, last).encode()
+        block = block if number else block.removeprefix(codecs.BOM_UTF8)
+        if last:
+            yield (rest + block).rstrip(b"\r\n")
+            return
+        end = _last_record_end(block, count_bytes(rest, '"'))
+        if not end and len(rest) > MAX_LINE_BYTES // 2:
+            end = _last_line_end(block, len(block))  # a quote open for so long is an inch mark
+        if end:
+            yield b"".join([rest, memoryview(block)[:end]])
+        rest = block[end:] if end else rest + block
+        if len(rest) > MAX_LINE_BYTES:
             raise ValueError(f"the table has a line longer than {MAX_LINE_BYTES >> 20} MB")
-        if cut and size >= FIRST_BLOCK_BYTES:
-            yield b"".join([pending, memoryview(block)[:cut]])
-            pending = block[cut:]
-        else:
-            pending += block
-    if pending:
-        yield pending
 
 
 def count_bytes(text: bytes, mark: str) -> int:
     """`text.count(mark)`, several times as fast."""
-    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(mark)))
+    codes = np.frombuffer(text, np.uint8)
+    return int(np.count_nonzero(codes == ord(mark))) if mark.encode() in text else 0
 
 
-def _quotes(text: bytes) -> int:
-    return count_bytes(text, '"') if b'"' in text else 0
+def _read_characters(stream: IO[bytes], size: int) -> bytes:
+    """A block that ends with two ASCII bytes, which splits no character in UTF-8 or UTF-16."""
+    parts = [stream.read(size)]
+    while not parts[-1][-2:].isascii() and len(parts) < size:
+        parts.append(stream.read(2))
+    return b"".join(parts)
+
+
+def _encoding(block: bytes) -> str:
+    # The library is given one character to judge as prose. Tables are not prose: with more, it
+    # takes a few accents for another code page.
+    known = ["utf_8", "utf_16", "cp1252"]
+    match = charset_normalizer.from_bytes(
+        block, cp_isolation=known, steps=1, chunk_size=1, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise ValueError(
+            "the table is not text in UTF-8, UTF-16 or Windows-1252; name its --encoding"
+        )
+    return match.encoding
+
+
+def _last_line_end(text: bytes, before: int) -> int:
+    return text.rfind(b"\n", 0, before) + 1 or text.rfind(b"\r", 0, max(before - 1, 0)) + 1
 
 
 def _last_record_end(text: bytes, quotes_before: int) -> int:
-    end = text.rfind(b"\n") + 1
-    quotes = quotes_before + _quotes(text) - text.count(b'"', end)
-    while quotes % 2 and end:
-        start = text.rfind(b"\n", 0, max(text.rfind(b'"', 0, end), 0)) + 1
+    quotes, start, end = quotes_before + count_bytes(text, '"'), len(text), len(text)
+    while True:
+        start = _last_line_end(text, start)
         quotes -= text.count(b'"', start, end)
-        end = start
-    return end
+        if not (quotes % 2 and start):
+            return start
+        start, end = max(text.rfind(b'"', 0, start), 0), start

@@ -1,11 +1,13 @@
-"""A column of text, seen through its distinct values."""
+"""The values of a column: which are missing, and the distinct spellings of the rest."""
 
+import math
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import polars as pl
 
 from distspace.files.names import tidy
+from distspace.files.schema import Kind
 
 COMMON_MISSING = ["", "NA", "N/A", "NaN", "NULL", "null", "?"]
 _MISSING = [
@@ -15,6 +17,7 @@ _MISSING = [
 # Among categories, each of these may be a level.
 _NO_QUANTITY = ["-", "--", "–", "—", ".", "..", "none", "nil", "missing", "unknown"]
 _FEW_LETTERS = 10
+_DECIMAL_COMMA = r",(\d\d?|\d{4,})$"
 
 
 class Values:
@@ -29,6 +32,10 @@ class Values:
     def __init__(
         self, name: str, cells: pl.Series, rows: pl.Series, missing: Collection[str] = ()
     ) -> None:
+        if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
+            raise ValueError(
+                f"column {name!r} holds {cells.dtype}, not single values; leave it out"
+            )
         self.name, self.cells, self._rows = name, cells.cast(pl.String), rows
         self.spellings = self.cells.unique(maintain_order=True).drop_nulls()
         text = tidy(self.spellings)
@@ -60,7 +67,7 @@ class Values:
 
     def merged(self) -> pl.Series:
         """`text`, with values that differ only in letter case given their commonest spelling."""
-        lower = self.text.str.to_lowercase()
+        lower = _folded(self.text)
         if lower.n_unique() == self.text.n_unique() or self._case_is_meant(lower):
             return self.text
         frame = pl.DataFrame({"text": self.text, "count": self.counts, "lower": lower})
@@ -81,7 +88,7 @@ class Values:
         known = pl.Series(levels, dtype=pl.String)
 
         def folded(text: pl.Series) -> pl.Series:
-            return tidy(text).str.to_lowercase()
+            return _folded(tidy(text))
 
         def code(text: pl.Series) -> pl.Series:  # a spreadsheet turns 007 into 7, or 7.0
             return folded(text).str.replace(r"^(-?)0*(\d+)(\.0+)?$", "$1$2")
@@ -97,6 +104,31 @@ class Values:
             )
             found = found.fill_null(hits)
         return found
+
+
+def kind_of(dtype: pl.DataType) -> Kind | None:
+    """The kind that a column's type settles. Text settles none."""
+    if dtype in (pl.Date, pl.Datetime):
+        return "date"
+    if dtype.is_numeric() or dtype in (pl.Boolean, pl.Time, pl.Duration):
+        return "number"
+    return "category" if dtype in (pl.Categorical, pl.Enum) else None
+
+
+def without_missing(cells: pl.Series, missing: Collection[str]) -> pl.Series:
+    """A typed column, with null for NaN and for the values that the user calls missing."""
+    if missing and cells.dtype == pl.Date:
+        cells = cells.set(cells.cast(pl.String).is_in(list(missing)).fill_null(False), None)
+    if missing and cells.dtype.is_numeric():
+        words = pl.Series(missing, dtype=pl.String).str.replace(_DECIMAL_COMMA, ".$1")
+        codes = words.cast(pl.Float64, strict=False).drop_nulls()
+        cells = cells.set(cells.cast(pl.Float64).is_in(codes.implode()).fill_null(False), None)
+    return cells.fill_nan(None) if cells.dtype.is_float() and math.isnan(cells.sum()) else cells
+
+
+def _folded(text: pl.Series) -> pl.Series:
+    """In lower case, with full-width letters as plain ones."""
+    return text.str.normalize("NFKC").str.to_lowercase()
 
 
 def _unless(text: pl.Series, absent: pl.Series) -> pl.Series:

@@ -35,7 +35,10 @@ def check_format(path: Path) -> None:
 
 
 def write_table(batches: Iterable[pl.DataFrame], path: Path | None) -> None:
-    """Write CSV to standard output, or to `path` the format that its name gives."""
+    """Write CSV to standard output, or to `path` the format that its name gives.
+
+    A row whose first value is null is a blank line in text, and is left out of Parquet.
+    """
     if path is None:
         _write_delimited(batches, sys.stdout.buffer, ",")
         sys.stdout.buffer.flush()
@@ -62,7 +65,12 @@ def _write_delimited(batches: Iterable[pl.DataFrame], file: Any, separator: str)
             (_inert(column.cast(pl.String)) if _is_text(column) else column).alias(name)
             for name, column in zip(names, batch, strict=True)
         )
-        file.write(safe.write_csv(include_header=not number, separator=separator).encode())
+        if (
+            batch.to_series().has_nulls()
+        ):  # marked by a character that `_inert` lets through nowhere
+            safe = safe.with_columns(pl.first().cast(pl.String).fill_null("\0"))
+        text = safe.write_csv(include_header=not number, separator=separator)
+        file.write(text.replace("\0" + separator * (safe.width - 1), "").encode())
 
 
 def _is_text(column: pl.Series) -> bool:
@@ -70,7 +78,7 @@ def _is_text(column: pl.Series) -> bool:
 
 
 def _write_parquet(batches: Iterable[pl.DataFrame], file: Any) -> None:
-    remaining = iter(batches)
+    remaining = (batch.drop_nulls(pl.selectors.first()) for batch in batches)
     first = next(remaining)
     failures: list[Exception] = []
 
