@@ -22,11 +22,15 @@ def megabytes(field):
     return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1.024e-3
 
 
+def reset_peak():
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # or freed pages would be used again unseen
+    Path("/proc/self/clear_refs").write_text("5")
+
+
 def cost(call):
     """The seconds that a call takes, and the most resident megabytes that it adds."""
-    gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse freed pages unseen
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    reset_peak()
     before = megabytes("VmRSS")
     seconds = clocked(call)[1]
     return seconds, megabytes("VmHWM") - before

@@ -7,20 +7,19 @@ Each learner lives in a process of its own, warmed on a few rows, and they take 
 
 import argparse
 import json
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.tables.learners import LEARNERS
-from benchmarks.tables.measuring import MEASURES, warm_up, watched
-from benchmarks.tables.protocol import table_paths
+from benchmarks.tables.processes import measure, own_process
+from benchmarks.tables.protocol import split_table, table_paths
 
 
 def summarise(records, learners):
-    runs = pd.DataFrame(records).set_index(["learner", "table", "split"])[MEASURES]
+    runs = pd.DataFrame(records).set_index(["learner", "table", "split"])
     logs = {name: np.log(runs.loc[name] / runs.loc[learners[0]]).dropna() for name in learners[1:]}
     ratios = {name: np.exp(log.groupby("table").mean()) for name, log in logs.items()}
     by_table = pd.concat({name: ratio[["error", "fit"]] for name, ratio in ratios.items()}, axis=1)
@@ -46,23 +45,20 @@ def main():
     parser.add_argument("--record", type=Path, help="a file of finished runs, to resume from")
     options = parser.parse_args()
 
-    lines = (
-        options.record.read_text().splitlines()
-        if options.record and options.record.exists()
-        else []
-    )
-    records = [json.loads(line) for line in lines]
+    records = []
+    if options.record and options.record.exists():
+        records = [json.loads(line) for line in options.record.read_text().splitlines()]
     done = {(run["learner"], run["table"], run["split"]) for run in records}
-    paths, spawn = table_paths(options.folder, options.only), multiprocessing.get_context("spawn")
-    pools = {name: ProcessPoolExecutor(1, mp_context=spawn) for name in options.learners}
+    paths = table_paths(options.folder, options.only)
+    pools = {name: own_process() for name in options.learners}
     for seed in range(options.splits):
         for table, path in paths.items():
             for name, pool in pools.items():
                 if (name, table, seed) in done:
                     continue
-                pid = pool.submit(warm_up, name).result()
+                split = partial(split_table, path, seed, options.full)
                 run = {"learner": name, "table": table, "split": seed}
-                records.append(run | watched(pool, pid, name, path, seed, options.full))
+                records.append(run | pool.submit(measure, name, split, seed).result())
                 if options.record:
                     with options.record.open("a") as file:
                         print(json.dumps(records[-1]), file=file)

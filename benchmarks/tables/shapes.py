@@ -1,16 +1,14 @@
-"""Synthetic tables of awkward shapes: `python -m benchmarks.tables.shapes LEARNER SHAPE...`.
+"""Synthetic tables of awkward shapes: `python -m benchmarks.tables.shapes [SHAPE...]`."""
 
-Peak memory is the whole process's, so give one shape where it matters.
-"""
-
-import resource
-import sys
-import time
+import argparse
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from benchmarks.measuring import header, row
 from benchmarks.tables.learners import LEARNERS
+from benchmarks.tables.processes import measure, own_process
 from benchmarks.tables.protocol import Split
 
 # training rows, numeric columns, categories, levels of each, classes
@@ -43,17 +41,21 @@ def synthetic(rows, numbers, categories, levels, classes):
     return Split(bool(classes), X[:rows], y[:rows], X[rows:], y[rows:])
 
 
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shapes", nargs="*", default=SHAPES, help=", ".join(SHAPES))
+    parser.add_argument("--learners", nargs="+", choices=LEARNERS, default=["balanced", "catboost"])
+    options = parser.parse_args()
+    header("Shape", "Learner", "Error", "Fit, s", "Predict, ms", "One row, ms", "Memory, GB")
+    for shape in options.shapes:
+        for learner in options.learners:
+            with own_process() as process:
+                got = process.submit(
+                    measure, learner, partial(synthetic, *SHAPES[shape]), 0
+                ).result()
+            times = got["fit"], 1e3 * got["predict"], 1e3 * got["one row"]
+            row(shape, learner, f"{got['error']:.4f}", *times, got["memory"] / 1e3)
+
+
 if __name__ == "__main__":
-    learner = LEARNERS[sys.argv[1]]
-    learner(synthetic(*SHAPES["tiny"]), 0)
-    for name in sys.argv[2:]:
-        split = synthetic(*SHAPES[name])
-        start = time.perf_counter()
-        predict = learner(split, 0)
-        fitted = time.perf_counter()
-        prediction = predict(split.X_test)
-        times = f"fit {fitted - start:.2f} s, predict {time.perf_counter() - fitted:.3f} s"
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-        print(
-            f"{name}: error {split.error(prediction):.4f}, {times}, peak {peak:.2f} GB", flush=True
-        )
+    main()
