@@ -1,5 +1,7 @@
 """One battery for every family that an effort uses."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from distspace.losses import Softmax, Squared
 from distspace.models.tabular.family import Fold, Targets
 
 FAMILIES = {family.name: family for family in plan_for("fast", 400, 1).families}
+FAMILIES["symmetric trees"] = replace(FAMILIES["trees"], symmetric=True, leaves=8)
 
 
 def assert_draws_converge(mixture, X):

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from distspace.estimators.tables.scales import Scales
 from distspace.losses import Logistic, Softmax, Squared
-from distspace.models.tabular import tree_search
+from distspace.models.tabular import histograms, tree_search
 from distspace.models.tabular.boosting import TreeFamily
 from distspace.models.tabular.family import Fold, Targets
 from distspace.models.tabular.network_training import Backpropagation
@@ -37,7 +37,7 @@ def random_trees(rng, count=7, leaves=9, outputs=2):
     trees.parents[:] = rng.integers(np.arange(1, leaves), size=shape)
     trees.features[:] = rng.integers(4, size=shape)
     trees.thresholds[:] = rng.random(shape)
-    trees.half_widths[:] = rng.choice(tree_search.HALF_WIDTHS, shape)
+    trees.half_widths[:] = rng.choice(histograms.HALF_WIDTHS, shape)
     trees.values[:] = rng.normal(size=trees.values.shape)
     return trees
 
@@ -74,7 +74,7 @@ def test_product(rng, shape):
 
 def test_bins(rng):
     features, bins = rng.random((3, 700), f32), np.empty((700, 3), np.uint8)
-    tree_search.fill_bins(bins, features, 64, 0.3)
+    histograms.fill_bins(bins, features, 64, 0.3)
     assert np.array_equal(bins, np.floor(features.T * 63 + 0.3))
 
 
@@ -85,64 +85,87 @@ def test_leaf_sums(rng):
         assert sums == pytest.approx(signals @ plain_shares(trees, tree, X).T, abs=1e-4)
 
 
-@pytest.mark.parametrize("lanes", [2, 4])
-def test_the_best_split_and_half_width_match_a_plain_search(rng, lanes):
-    bins = rng.integers(32, size=(500, 5), dtype=np.uint8)
-    moments = rng.normal(size=(500, lanes)).astype(f32) + (bins[:, [3]] / 8).astype(f32)
-    moments[:, 0] = rng.uniform(0.5, 1.5, 500)
-    rows, columns = np.arange(1, 500, 2, dtype=np.uint32), np.array([0, 3, 4], np.uint32)
-    histogram = np.ones((3, 32, lanes), f32)
-    tree_search.fill_histogram(histogram, bins, columns, moments, rows)
-    bins, moments = bins[rows], moments[rows].astype(float)
-    plain = [[moments[bins[:, c] == b].sum(axis=0) for b in range(32)] for c in columns]
-    assert histogram == pytest.approx(np.array(plain), abs=1e-4)
+@pytest.mark.parametrize(("lanes", "leaves"), [(2, 1), (4, 1), (2, 3)])
+def test_the_best_split_and_half_width_match_a_plain_search(rng, lanes, leaves):
+    bins = rng.integers(32, size=(900, 5), dtype=np.uint8)
+    moments = rng.normal(size=(900, lanes)).astype(f32) + (bins[:, [3]] / 8).astype(f32)
+    moments[:, 0] = rng.uniform(0.5, 1.5, 900)
+    group, columns = np.arange(1, leaves + 1), np.array([0, 3, 4], np.uint32)
+    found, parts = np.ones((leaves + 1, 3, 32, lanes), f32), []
+    for place in group:
+        rows = np.arange(place, 900, 4, dtype=np.uint32)
+        histograms.fill_histogram(found[place], bins, columns, moments, rows)
+        parts.append((bins[rows], moments[rows].astype(float)))
+        plain = [[moments[rows][bins[rows, c] == b].sum(0) for b in range(32)] for c in columns]
+        assert found[place] == pytest.approx(np.array(plain), abs=1e-4)
 
-    def score(side):
-        return (moments[side, 1:].sum(axis=0) ** 2).sum() / (moments[side, 0].sum() + 2)
+    def score(moments):
+        return (moments[:, 1:].sum(axis=0) ** 2).sum() / (moments[:, 0].sum() + 2)
 
-    whole = score(slice(None))
-    gain, k, edge = max(
-        (score(bins[:, c] <= b) + score(bins[:, c] > b) - whole, k, b)
-        for k, c in enumerate(columns)
-        for b in range(31)
-    )
-    search, state = tree_search.Search(2.0, 0.1, 1.0, 1.0, 0.0, 1.0), np.ones(1, np.uint64)
-    found = tree_search.best_split(histogram, search, state, np.zeros((4, 32), f32))
-    assert found == (pytest.approx(gain, rel=1e-3), k, edge)
+    def gained(column, edge):
+        gains = [
+            score(m[b[:, column] < edge]) + score(m[b[:, column] >= edge]) - score(m)
+            for b, m in parts
+        ]
+        return np.maximum(gains, 0).sum()
+
+    gain, k, edge = max((gained(c, b), k, b) for k, c in enumerate(columns) for b in range(1, 32))
+    search, state = histograms.Search(2.0, 0.1, 1.0, 1.0, 0.0, 1.0), np.ones(1, np.uint64)
+    best = histograms.best_split(found, group, search, state, np.zeros((5, 32), f32))
+    assert best == (pytest.approx(gain, rel=1e-3), k, edge)
 
     def explained(half_width):
-        gate = hat_cdf((bins[:, 3] + 0.5) / 31, (edge + 1) / 31, half_width)
-        gate = gate - np.average(gate, weights=moments[:, 0])
-        return ((gate @ moments[:, 1:]) ** 2).sum() / (gate**2 @ moments[:, 0] + 2)
+        total = 0
+        for b, m in parts:
+            gate = hat_cdf((b[:, 3] + 0.5) / 31, edge / 31, half_width)
+            gate = gate - np.average(gate, weights=m[:, 0])
+            total += ((gate @ m[:, 1:]) ** 2).sum() / (gate**2 @ m[:, 0] + 2)
+        return total
 
-    best = max(tree_search.HALF_WIDTHS, key=explained)
-    assert tree_search.best_half_width(histogram[k], edge + 1, search) == best > 0
+    widest = max(histograms.HALF_WIDTHS, key=explained)
+    assert histograms.best_half_width(found, group, k, edge, search, np.inf) == widest > 0
 
 
-def test_a_hard_tree_matches_plain_best_first_growth(rng):
+@pytest.mark.parametrize(("symmetric", "count"), [(False, 6), (True, 8)])
+def test_a_hard_tree_matches_plain_greedy_growth(rng, symmetric, count):
     X = rng.integers(16, size=(400, 3), dtype=np.uint8)
     g = (np.sin(X[:, 0] / 3) * (X[:, 1] > 6) + rng.normal(0, 0.1, 400)).astype(f32)
 
-    def score(rows):
-        return g[rows].sum() ** 2 / (rows.sum() + 1)
+    def gain(rows, beyond):
+        left, right, whole = (
+            g[side].sum() ** 2 / (side.sum() + 1) for side in (rows & ~beyond, rows & beyond, rows)
+        )
+        return max(left + right - whole, 0)
 
     leaves = [np.ones(400, bool)]
-    for _ in range(5):
-        _, leaf, column, edge = max(
-            (score(rows & (X[:, c] <= b)) + score(rows & (X[:, c] > b)) - score(rows), leaf, c, b)
-            for leaf, rows in enumerate(leaves)
+    while len(leaves) < count:
+        every = list(range(len(leaves)))
+        _, group, column, edge = max(
+            (sum(gain(leaves[leaf], X[:, c] > b) for leaf in group), group, c, b)
+            for group in ([every] if symmetric else [[leaf] for leaf in every])
             for c in range(3)
             for b in range(15)
         )
-        leaves.append(leaves[leaf] & (X[:, column] > edge))
-        leaves[leaf] = leaves[leaf] & ~leaves[-1]
+        for leaf in group:
+            leaves.append(leaves[leaf] & (X[:, column] > edge))
+            leaves[leaf] = leaves[leaf] & ~leaves[-1]
 
-    trees, features = SoftTrees.blank(3, 1, 6, 1), padded((X.T + 0.5) / 15)
-    hard = tree_search.Search(1.0, 0.5, 1.0, 1.0, 0.0, 0.0)
-    scratch = np.empty((6, 3, 16, 2), f32), np.zeros(4, f32), np.ones(1, np.uint64)
+    trees, features = SoftTrees.blank(3, 1, count, 1), padded((X.T + 0.5) / 15)
+    hard = histograms.Search(1.0, 0.5, 1.0, 1.0, 0.0, 0.0, symmetric)
+    scratch = np.empty((count, 3, 16, 2), f32), np.zeros(4, f32), np.ones(1, np.uint64)
     moments = np.column_stack([np.ones(400, f32), g])
     tree_search.search_tree(trees.splits, 0, features, X, moments, hard, *scratch)
     assert np.array_equal(plain_shares(trees, 0, features.T[:400]), leaves)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_a_clear_step_is_hard_and_placed_far_finer_than_a_bin(rng, symmetric):
+    X = rng.random((20_000, 2), f32)
+    rows = X.T, targets_of(Squared(), (X[:, 1] > 0.4321) + rng.normal(0, 0.1, 20_000))
+    family = TreeFamily(4, symmetric, most_trees=1, bins=16, column_share=1.0)
+    trees = family.grow(Fold(*rows, *rows, rng)).trees
+    assert (trees.features[0, 0], trees.half_widths[0, 0]) == (1, 0)
+    assert trees.thresholds[0, 0] == pytest.approx(0.4321, abs=0.1 / 15)
 
 
 def test_each_leaf_is_a_damped_newton_step_on_what_earlier_trees_left(rng):
@@ -186,7 +209,7 @@ def test_backpropagation_matches_finite_differences(rng):
     sizes, x = (3, 5, 4, 4, 3), rng.normal(size=(3, 40))
     parameters = rng.normal(0, 0.5, parameter_count(sizes))
     targets, rows = targets_of(Softmax(), rng.integers(3, size=40), 3), np.arange(5, 25)
-    inputs = np.vstack([x, np.ones(40)]).astype(f32)
+    inputs = np.column_stack([x.T, np.ones(40)]).astype(f32, order="C")
     found = Backpropagation(layers_of(sizes, parameters.astype(f32)), inputs, 20)(rows, targets)
 
     def loss(at):

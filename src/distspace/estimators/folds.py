@@ -57,14 +57,14 @@ class Rows:
         rank = y if y.ndim == 1 else y[:, 0]
         order = np.lexsort((rng.random(len(rank)), rank))
         hands = rng.permuted(np.tile(np.arange(folds), (-(-len(order) // folds), 1)), axis=1)
-        shares = np.zeros((len(order), folds))
+        shares = np.zeros((len(order), folds), np.int32)
         shares[order, hands.ravel()[: len(order)]] = 1
         repeated = np.flatnonzero(self.counts > 1)
         shares[repeated] += rng.multinomial(
             self.counts[repeated].astype(int) - 1, [1 / folds] * folds
         )
         rows, fold = np.nonzero(shares)
-        counts = shares[rows, fold]
+        counts = shares[rows, fold].astype(np.float64)
         owners = np.where(self.owners < 0, -1, np.searchsorted(rows, self.owners))
         weights = self.weights[rows] * counts / self.counts[rows]
         return Rows(self.indices[rows], weights, counts, owners), fold

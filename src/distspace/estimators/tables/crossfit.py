@@ -50,13 +50,10 @@ class Problem:
 
     def grow(self, family: Family, fold: int, features: FoldFeatures, stream: int) -> Path:
         rows, held = self.splits[fold]
-        view, rng = (
-            features.views[family.smooth],
-            np.random.default_rng([self.seed, fold, stream + 1]),
-        )
+        view = features.views[family.smooth]
+        rng = np.random.default_rng([self.seed, fold, stream + 1])
         with serial_blas():
-            learned = features.learned[: view.width - len(view.direct)]
-            grown_on = view.finished(np.vstack([self.encoded[np.ix_(view.direct, rows)], learned]))
+            grown_on = features.own_rows(view, self.encoded, rows)
             held_features = view.features(padded(self.encoded.take(held, axis=1)))[:, : len(held)]
             held_out = held_features, self.targets.take(held)
             path = family.grow(

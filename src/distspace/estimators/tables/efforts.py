@@ -1,6 +1,6 @@
 """What each level of effort spends. Nothing here depends on a table but through its size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from distspace.models.tabular.products import LANES
 from distspace.models.tabular.radial_growth import RadialFamily
 
 EFFORTS = ("fast", "balanced", "best")
-TALL = 130_000  # rows
+LARGE, TALL = 15_000, 130_000  # rows
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,11 @@ def plan_for(effort: str, rows: int, outputs: int) -> Plan:
             row_share=0.8 / min(growth, 10) ** 0.2,
         )
 
+    def symmetric_trees(rate: float, most: int) -> list[TreeFamily]:
+        """They need many rows to pay, and then find weak interactions that other trees miss."""
+        family = replace(trees(rate, most), leaves=16, symmetric=True, bins=64, least_gain=3e-4)
+        return [replace(family, column_share=1.0, gain_noise=0.2)] if rows >= LARGE else []
+
     def network(steps: int, units: int = 40, most_waved: int = 16) -> NetworkFamily:
         return NetworkFamily(
             hidden=(int(units * growth**0.25 * many_outputs) // 8 * 8,) * 3,
@@ -55,13 +60,11 @@ def plan_for(effort: str, rows: int, outputs: int) -> Plan:
         families = [trees(0.17, 384), network(250), radial(256)]
         folds = 6 if rows < 400 else 2
     elif effort == "balanced":
-        families = [trees(0.16, 416), network(500), radial(512)]
-        if rows >= TALL:
-            families.insert(1, trees(0.25, 416, leaves=6))
-        folds = 6 if rows < 15_000 else 4 if rows < TALL else 2
+        families = [trees(0.16, 416), network(500), *symmetric_trees(0.2, 500), radial(512)]
+        folds = 6 if rows < LARGE else 4 if rows < TALL else 2
     else:
         families = [trees(0.07, 1536), network(1500), network(1500, 56, most_waved=0)]
-        families += [radial(1000), trees(0.12, 1024, leaves=6)]
+        families += [*symmetric_trees(0.1, 1536), radial(1000), trees(0.12, 1024, leaves=6)]
         folds = 8 if rows < TALL else 4
     dealt = folds if folds > 4 else 8 if rows < TALL else 20
     return Plan((*families, LinearFamily()), dealt, folds, 0.0 if effort == "best" else 0.006)

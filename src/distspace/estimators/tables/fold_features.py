@@ -70,6 +70,14 @@ class FoldFeatures:
         smooth = View(direct, *lookups, projection[:kept], intercepts[:kept], bounded=False)
         return cls({False: rough, True: smooth}, learned)
 
+    def own_rows(self, view: View, encoded: Array, rows: Array) -> Array:
+        """The features of the `rows` that these were learned from."""
+        features = np.empty((view.width, len(rows)), f32)
+        for feature, column in zip(features, view.direct, strict=False):
+            feature[:] = encoded[column].take(rows)
+        features[len(view.direct) :] = self.learned[: view.width - len(view.direct)]
+        return view.finished(features)
+
 
 def _main_directions(residuals: Array) -> Array:
     if len(residuals) == 1:

@@ -5,7 +5,7 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-from narwhals.dependencies import is_into_dataframe, is_pandas_dataframe
+from narwhals.dependencies import is_into_dataframe, is_pandas_dataframe, is_polars_dataframe
 from scipy.sparse import issparse
 
 from distspace.estimators.tables.columns import Column
@@ -95,4 +95,6 @@ def _holds_plain_numbers(table: Any) -> bool:
     if is_pandas_dataframe(table):
         kinds = set(table.dtypes.to_numpy())
         return all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds)
+    if is_polars_dataframe(table):
+        return all(kind.is_float() for kind in set(table.dtypes))
     return not is_into_dataframe(table) and table.dtype.kind in "biuf"

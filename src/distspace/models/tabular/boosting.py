@@ -6,16 +6,17 @@ from itertools import cycle
 import numpy as np
 
 from distspace.models.tabular.family import Family, Fold, Path, Targets
+from distspace.models.tabular.histograms import Search, fill_bins
 from distspace.models.tabular.products import padded
 from distspace.models.tabular.soft_trees import SoftTrees, add_trees, leaf_sums
-from distspace.models.tabular.tree_search import Search, fill_bins, search_tree
+from distspace.models.tabular.tree_search import search_tree
 from distspace.support.arrays import Array
 from distspace.support.compiled import kernel
 
 FIRST_STAGE = 16  # trees; each later stage has twice as many
 CHECK_EVERY = 8  # trees between looks at the held-out loss
 REBIN_EVERY = 32  # trees between shifts of the bins' edges
-GAIN_NOISE, SOFTNESS_BONUS = 0.7, 1.1
+SOFTNESS_BONUS = 1.1
 LARGEST_STEP = 4.0  # a Newton step on a nearly flat loss would overshoot
 
 
@@ -34,6 +35,7 @@ class TreePath(Path):
 @dataclass(frozen=True)
 class TreeFamily(Family):
     leaves: int = 32
+    symmetric: bool = False  # each level has one split
     rate: float = 0.1
     most_trees: int = 1024
     bins: int = 64
@@ -41,6 +43,7 @@ class TreeFamily(Family):
     row_share: float = 0.8
     tree_column_share: float = 0.7
     column_share: float = 0.6
+    gain_noise: float = 0.7
     batch_rows: int = 130_000
     patience: float = 0.25  # stop when this share of the trees has gained less than `least_gain`
     least_gain: float = 1e-3
@@ -48,12 +51,14 @@ class TreeFamily(Family):
     name = "trees"
     smooth = False
 
+    def __post_init__(self) -> None:
+        if self.symmetric and self.leaves.bit_count() != 1:
+            raise ValueError(f"a symmetric tree cannot have {self.leaves} leaves")
+
     def grow(self, fold: Fold) -> TreePath:
         grower = _Grower(self, fold)
-        held_features, padded_held = (
-            padded(fold.held_features),
-            padded(fold.held_targets.zero_scores()),
-        )
+        held_features = padded(fold.held_features)
+        padded_held = padded(fold.held_targets.zero_scores())
         held = padded_held[:, : len(fold.held_targets)]
         path = TreePath([], grower.trees, [])
         best_loss, best_count, count = np.inf, 0, 0
@@ -94,7 +99,9 @@ class _Grower:
             fold.rng.integers(2**63, size=1, dtype=np.uint64),
         )
         unit, shares = fold.targets.unit_curvature(), (family.row_share, family.column_share)
-        self.search = Search(family.ridge * unit, unit, *shares, GAIN_NOISE, SOFTNESS_BONUS)
+        self.search = Search(
+            family.ridge * unit, unit, *shares, family.gain_noise, SOFTNESS_BONUS, family.symmetric
+        )
 
     def add(self, first: int, count: int) -> None:
         loss, trees = self.batches[0].targets.loss, self.trees
@@ -105,10 +112,8 @@ class _Grower:
             batch = next(self.turns)
             batch.catch_up(trees, start)
             if start >= batch.rebin_at:
-                batch.rebin_at, batch.shift = (
-                    start + REBIN_EVERY * len(self.batches),
-                    self.rng.random(),
-                )
+                batch.rebin_at = start + REBIN_EVERY * len(self.batches)
+                batch.shift = self.rng.random()
                 fill_bins(batch.bins, batch.features, self.family.bins, batch.shift)
             search = self.search._replace(bin_shift=batch.shift)
             workspace = batch.bins, batch.moments, *self.workspace

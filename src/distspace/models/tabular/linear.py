@@ -18,9 +18,8 @@ class LinearPath(Path):
 
     def blend(self, stage_weights: Array) -> tuple[Networks, Array]:
         layer = np.tensordot(stage_weights, self.layers, axes=1).astype(np.float32)
-        return Networks((layer.shape[1] - 1, len(layer)), layer.reshape(1, -1), NO_WAVES), np.ones(
-            1
-        )
+        sizes = layer.shape[1] - 1, len(layer)
+        return Networks(sizes, layer.reshape(1, -1), NO_WAVES), np.ones(1)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from distspace.models.tabular.networks import (
 )
 from distspace.models.tabular.products import padded
 from distspace.models.tabular.soap import Soap
-from distspace.support.arrays import Array
+from distspace.support.arrays import Array, blocks
 from distspace.support.compiled import kernel
 
 MOST_ROWS = 500_000
@@ -49,7 +49,7 @@ class NetworkFamily(Family):
     stages_share_components = False
 
     def grow(self, fold: Fold) -> NetworkPath:
-        some = slice(None, None, -(-len(fold.targets) // MOST_ROWS))
+        some = slice(MOST_ROWS)  # the rows come in no order
         fold = replace(fold, features=fold.features[:, some], targets=fold.targets.take(some))
         rng, rows, observations = fold.rng, len(fold.targets), fold.targets.weights.sum()
         waved = self._waved(fold)
@@ -60,7 +60,7 @@ class NetworkFamily(Family):
         for layer in layers[:-1]:
             layer[:] = rng.standard_normal(layer.shape) / np.sqrt(layer.shape[1])
         optimiser, average, size = Soap(layers), parameters.copy(), min(self.batch, rows)
-        gradients = Backpropagation(layers, network_inputs(fold.features, waved), size)
+        gradients = Backpropagation(layers, _inputs_by_row(fold.features, waved, sizes[0]), size)
 
         path, next_stage = NetworkPath([], sizes, waved, []), 24.0
         losses = [fold.held_targets.mean_loss(fold.held_targets.zero_scores()) + 1e-30]
@@ -87,8 +87,16 @@ class NetworkFamily(Family):
         """Features with more than a few values; if too many, those most related to the target."""
         some = fold.features[:, :2000]
         varied = np.flatnonzero(np.count_nonzero(np.diff(np.sort(some)), axis=1) > 3)
-        relation = np.linalg.norm(fold.features[varied] @ fold.targets.residuals().T, axis=1)
+        relation = np.linalg.norm(fold.features @ fold.targets.residuals().T, axis=1)[varied]
         return varied[np.argsort(-relation)[: self.most_waved]].astype(np.int32)
+
+
+def _inputs_by_row(features: Array, waved: Array, width: int) -> Array:
+    """`network_inputs`, transposed a block at a time so that they are never held twice."""
+    inputs = np.empty((features.shape[1], width + 1), f32)
+    for rows in blocks(*inputs.shape, 1 << 17):
+        inputs[rows] = network_inputs(features[:, rows], waved).T
+    return inputs
 
 
 def _batches(rows: int, size: int, rng: np.random.Generator) -> Iterator[Array]:
@@ -116,10 +124,10 @@ def _regularise(
 
 
 class Backpropagation:
-    """The gradient of a batch's summed loss in each of `layers`."""
+    """The gradient of a batch's summed loss in each of `layers`. `inputs` is row-major."""
 
     def __init__(self, layers: tuple[Array, ...], inputs: Array, batch: int) -> None:
-        self.layers, self.inputs = layers, np.ascontiguousarray(inputs.T)
+        self.layers, self.inputs = layers, inputs
         self.signals = tuple(np.ones((layer.shape[1], batch), f32) for layer in layers)
         self.sums = tuple(np.empty((len(layer), batch), f32) for layer in layers)
         self.gradients = tuple(np.empty_like(layer) for layer in layers)

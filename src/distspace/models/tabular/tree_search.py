@@ -1,140 +1,27 @@
-"""The search for one tree's splits, from histograms of the gradient.
+"""The search for one tree's splits.
 
-Each row carries `moments = (h, g_1 .. g_m)`: its curvature, and one or three gradients. A split
-into sides L and R gains `Σ_m G_L²/(H_L + λ) + G_R²/(H_R + λ) − G²/(H + λ)`. The best leaf is split
-first. Each row then follows its own draw of the threshold, which makes the children's histograms
-unbiased estimates of the soft ones at the cost of hard ones.
+The best leaf is split first; in a symmetric tree, every leaf at once. Each row then follows its own
+draw of the threshold, which makes the children's histograms unbiased estimates of the soft ones at
+the cost of hard ones.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
+from distspace.models.tabular.histograms import (
+    HALF_WIDTHS,
+    Search,
+    best_half_width,
+    best_split,
+    fill_histogram,
+    uniform,
+)
 from distspace.support.arrays import Array
 from distspace.support.compiled import inlined, kernel
-from distspace.support.lanes import load, store
 
-HALF_WIDTHS = (0.0, 0.03, 0.08, 0.2, 0.5)
+CLEAR_GAIN = 20.0  # times what a split at random gains
+ZOOMED = 3  # bins around a sharp threshold that are searched again, more finely
+ZOOMED_ROWS = 4000  # fewer could not place a threshold within a bin
 f32, u64 = np.float32, np.uint64
-
-
-class Search(NamedTuple):
-    """The settings of a search."""
-
-    ridge: float  # λ
-    least_curvature: float  # in each side of a split
-    row_share: float
-    column_share: float  # of the tree's columns, at each leaf
-    gain_noise: float
-    softness_bonus: float  # the gain's factor for each step up in half-width
-    bin_shift: float = 0.0  # in [0, 1); see `fill_bins`
-
-
-@inlined
-def _uniform(state: Array) -> float:
-    """The next number of a 64-bit linear congruential generator, in [0, 1)."""
-    state[0] = state[0] * u64(6364136223846793005) + u64(1442695040888963407)
-    return float(np.int64(state[0] >> u64(40)) * 2.0**-24)
-
-
-@kernel
-def fill_bins(bins: Array, features: Array, count: int, shift: float) -> None:
-    """bins[row, column] = ⌊x·(count − 1) + shift⌋. A new shift offers new thresholds."""
-    for start in range(0, len(bins), 256):
-        for column in range(len(features)):
-            for row in range(u64(start), u64(min(start + 256, len(bins)))):
-                place = np.int32(features[column, row] * f32(count - 1) + f32(shift))
-                bins[row, column] = min(max(place, 0), count - 1)
-
-
-@kernel
-def fill_histogram(
-    histogram: Array, bins: Array, columns: Array, moments: Array, rows: Array
-) -> None:
-    """histogram[k, b] = Σ moments[row] over the `rows` with `bins[row, columns[k]] == b`."""
-    flat = histogram.reshape(-1)
-    for index in range(len(flat)):
-        flat[index] = 0
-    stride = histogram.shape[1]
-    if moments.shape[1] == 2:
-        for row in rows:
-            pair = load(moments, 2 * row, 2)
-            for k in range(len(columns)):
-                place = 2 * (k * stride + bins[row, columns[k]])
-                store(flat, place, load(flat, place, 2) + pair)
-    else:
-        for row in rows:
-            four = load(moments, 4 * row, 4)
-            for k in range(len(columns)):
-                place = 4 * (k * stride + bins[row, columns[k]])
-                store(flat, place, load(flat, place, 4) + four)
-
-
-@kernel
-def best_split(
-    histogram: Array, search: Search, state: Array, sums: Array
-) -> tuple[float, int, int]:
-    """The best (gain, column, last bin on the left) among a random share of the columns."""
-    columns, bins, lanes = histogram.shape
-    ridge, least = f32(search.ridge), f32(search.least_curvature)
-    best, wanted = (0.0, 0, 0), max(1, int(search.column_share * columns + 0.5))
-    for k in range(columns):
-        if _uniform(state) * (columns - k) >= wanted:
-            continue
-        wanted -= 1
-        for lane in range(0, lanes, 2):
-            first, second = f32(0), f32(0)
-            for b in range(bins):
-                first += histogram[k, b, lane]
-                second += histogram[k, b, lane + 1]
-                sums[lane, b], sums[lane + 1, b] = first, second
-        h, g1, g2, g3 = sums[0, bins - 1], sums[1, bins - 1], sums[2, bins - 1], sums[3, bins - 1]
-        # A non-negative float orders like its bits, so one integer maximum finds gain and bin.
-        top = np.int32(0)
-        for b in range(bins):
-            left, right = sums[0, b], h - sums[0, b]
-            on_left, on_right = sums[1, b] * sums[1, b], (g1 - sums[1, b]) * (g1 - sums[1, b])
-            if lanes == 4:
-                on_left += sums[2, b] * sums[2, b] + sums[3, b] * sums[3, b]
-                on_right += (g2 - sums[2, b]) * (g2 - sums[2, b])
-                on_right += (g3 - sums[3, b]) * (g3 - sums[3, b])
-            score = on_left * (right + ridge) + on_right * (left + ridge)
-            score /= (left + ridge) * (right + ridge)
-            score = score if (left >= least) & (right >= least) else f32(0)
-            key = np.int32((f32(score).view(np.int32) & -256) | b)
-            top = max(top, key)
-        gain = np.int32(top & -256).view(f32) - (g1 * g1 + g2 * g2 + g3 * g3) / (h + ridge)
-        gain *= np.exp(search.gain_noise * (_uniform(state) + _uniform(state) - 1))
-        if gain > best[0]:
-            best = (float(gain), k, int(top & 255))
-    return best
-
-
-@kernel
-def best_half_width(histogram: Array, edge: int, search: Search) -> float:
-    """The half-width whose gate `p` best explains the gradient: `cov(p, g)² / var(p)`."""
-    bins, lanes = histogram.shape
-    best_gain, best, bonus = -1.0, 0.0, 1.0
-    for half_width in HALF_WIDTHS:
-        slope, centre = f32(1 / max(half_width * (bins - 1), 1e-3)), f32(edge - 0.5)
-        gain = 0.0
-        for lane in range(1, lanes):
-            h = g = ph = pph = pg = f32(0)
-            for b in range(bins):
-                u = (f32(np.int32(b)) - centre) * slope
-                u = u if u < f32(1) else f32(1)
-                u = u if u > f32(-1) else f32(-1)
-                p = u * (f32(2) - abs(u))
-                h += histogram[b, 0]
-                g += histogram[b, lane]
-                ph += p * histogram[b, 0]
-                pph += p * p * histogram[b, 0]
-                pg += p * histogram[b, lane]
-            gain += float((pg - ph * g / h) ** 2 / (pph - ph * ph / h + 4 * search.ridge))
-        if gain * bonus > best_gain:
-            best_gain, best = gain * bonus, half_width
-        bonus *= search.softness_bonus
-    return best
 
 
 @kernel
@@ -156,6 +43,27 @@ def _partition(
 
 
 @kernel
+def _fill_zoomed(histogram: Array, x: Array, threshold: float, moments: Array, rows: Array) -> None:
+    """A histogram (1, bins, lanes) whose bins cover the `ZOOMED` plain ones around a threshold."""
+    _, count, lanes = histogram.shape
+    for row in rows:
+        place = int(((x[row] - threshold) * (count - 1) / ZOOMED + 0.5) * count)
+        for lane in range(lanes):
+            histogram[0, u64(min(max(place, 0), count - 1)), lane] += moments[row, lane]
+
+
+@inlined
+def _chance_gain(moments: Array) -> float:
+    """`Σg²/Σh`, on some of the rows: what a split at random gains on average."""
+    squares = curvature = 1e-30
+    for row in range(0, len(moments), 1 + len(moments) // 512):
+        curvature += moments[row, 0]
+        for lane in range(1, moments.shape[1]):
+            squares += moments[row, lane] * moments[row, lane]
+    return squares / curvature
+
+
+@kernel
 def search_tree(
     splits: tuple[Array, ...],
     tree: int,
@@ -173,54 +81,67 @@ def search_tree(
     of two of draws from the unit hat; `state` is the random generator's.
     """
     sizes, parents, split_columns, thresholds, half_widths = splits
-    leaves, column_count, bin_count, _ = histograms.shape
+    leaves, column_count, bin_count, lanes = histograms.shape
     columns, chosen = np.empty(column_count, np.uint32), 0
     for column in range(len(features)):
-        if _uniform(state) * (len(features) - column) < column_count - chosen:
+        if uniform(state) * (len(features) - column) < column_count - chosen:
             columns[chosen] = column
             chosen += 1
     rows, spare, count = np.empty(len(bins), np.uint32), np.empty(len(bins), np.uint32), 0
     for row in range(len(bins)):
         rows[count] = row
-        count += _uniform(state) < search.row_share
+        count += uniform(state) < search.row_share
 
-    # For each leaf: its span of `rows`, its place in `histograms`, and its best split.
+    # For each leaf: its span of `rows`, its place in `histograms`, and its best split, if sought.
     starts, stops, places = np.zeros(leaves, np.intp), np.zeros(leaves, np.intp), np.arange(leaves)
     gains, ks, edges = np.zeros(leaves), np.zeros(leaves, np.intp), np.zeros(leaves, np.intp)
-    sums = np.zeros((4, bin_count), f32)
-    stops[0] = count
+    sums, clear_gain = np.zeros((5, bin_count), f32), CLEAR_GAIN * _chance_gain(moments)
+    stops[0], gains[0], grown = count, -1, 1
     fill_histogram(histograms[0], bins, columns, moments, rows[:count])
-    gains[0], ks[0], edges[0] = best_split(histograms[0], search, state, sums)
-    for new in range(1, leaves):
-        leaf = 0
-        for other in range(new):
-            leaf = other if gains[other] > gains[leaf] else leaf
-        if gains[leaf] <= 0:
+    while grown < leaves:
+        first, together = 0, grown if search.symmetric else 1
+        for leaf in range(0, grown, together):
+            if gains[leaf] < 0:
+                group = places[leaf : leaf + together]
+                gains[leaf], ks[leaf], edges[leaf] = best_split(
+                    histograms, group, search, state, sums
+                )
+            first = leaf if gains[leaf] > gains[first] else first
+        if gains[first] == 0:
             break
-        histogram, column = histograms[places[leaf], ks[leaf]], columns[ks[leaf]]
-        last = first = edges[leaf]  # the threshold goes in the middle of any empty bins
-        while first > 0 and histogram[first, 0] < 1e-4 * search.least_curvature:
-            first -= 1
-        edge = (first + last) // 2 + 1
-        threshold = (edge - search.bin_shift) / (bin_count - 1)
-        half_width = best_half_width(histogram, edge, search)
-        parents[tree, new - 1], split_columns[tree, new - 1] = leaf, column
-        thresholds[tree, new - 1], half_widths[tree, new - 1] = threshold, half_width
-        sizes[tree] = new
-        if new == leaves - 1:
-            break
+        group, column = places[first : first + together], columns[ks[first]]
+        x, threshold = features[column], (edges[first] - search.bin_shift) / (bin_count - 1)
+        half_width = best_half_width(histograms, group, ks[first], edges[first], search, clear_gain)
+        many = search.symmetric or stops[first] - starts[first] >= ZOOMED_ROWS
+        if many and half_width <= HALF_WIDTHS[1]:
+            # Look closer: later trees cannot mend a step that is a little out of place.
+            zoomed, group = np.zeros((together, 1, bin_count, lanes), f32), np.arange(together)
+            for leaf in range(first, first + together):
+                span = rows[starts[leaf] : stops[leaf]]
+                _fill_zoomed(zoomed[leaf - first], x, threshold, moments, span)
+            gain, k, edge = best_split(zoomed, group, search, state, sums)
+            blur = best_half_width(zoomed, group, k, edge, search, clear_gain) if half_width else 0
+            if gain > 0 and blur < HALF_WIDTHS[-1]:
+                threshold += (edge / bin_count - 0.5) * ZOOMED / (bin_count - 1)
+                half_width = 0.0
 
-        span, at = rows[starts[leaf] : stops[leaf]], int(_uniform(state) * len(shifts))
-        stay = _partition(span, spare, features[column], threshold, half_width, shifts, at)
-        starts[new], stops[new] = starts[leaf] + stay, stops[leaf]
-        stops[leaf] = starts[new]
-        # Count the smaller child; the larger is its parent less that.
-        small, large = (leaf, new) if 2 * stay < len(span) else (new, leaf)
-        places[large], places[small] = places[leaf], new
-        fill_histogram(histograms[new], bins, columns, moments, rows[starts[small] : stops[small]])
-        whole, part = histograms[places[large]].reshape(-1), histograms[new].reshape(-1)
-        for index in range(len(whole)):
-            whole[index] -= part[index]
-        for child in (leaf, new):
-            found = best_split(histograms[places[child]], search, state, sums)
-            gains[child], ks[child], edges[child] = found
+        final = grown + together == leaves
+        for leaf in range(first, first + together):
+            new, grown = grown, grown + 1
+            parents[tree, new - 1], split_columns[tree, new - 1] = leaf, column
+            thresholds[tree, new - 1], half_widths[tree, new - 1] = threshold, half_width
+            sizes[tree], gains[leaf], gains[new] = new, -1, -1
+            if final:
+                continue
+            span, at = rows[starts[leaf] : stops[leaf]], int(uniform(state) * len(shifts))
+            stay = _partition(span, spare, x, threshold, half_width, shifts, at)
+            starts[new], stops[new] = starts[leaf] + stay, stops[leaf]
+            stops[leaf] = starts[new]
+            # Count the smaller child; the larger is its parent less that.
+            small, large = (leaf, new) if 2 * stay < len(span) else (new, leaf)
+            places[large], places[small] = places[leaf], new
+            counted = rows[starts[small] : stops[small]]
+            fill_histogram(histograms[new], bins, columns, moments, counted)
+            whole, part = histograms[places[large]].reshape(-1), histograms[new].reshape(-1)
+            for index in range(len(whole)):
+                whole[index] -= part[index]
