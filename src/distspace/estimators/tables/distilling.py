@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from distspace.estimators.tables.crossfit import Crossfit, Problem
+from distspace.estimators.tables.crossfit import Crossfit
 from distspace.estimators.tables.fitted import FittedTable
+from distspace.estimators.tables.problem import Problem
 from distspace.losses import Squared
 from distspace.models.tabular.boosting import TreeFamily
 from distspace.models.tabular.family import Deadline, Targets
 from distspace.support.arrays import Array
-from distspace.support.threads import serial_blas
 
 ROWS = 40_000
 SWAPPED_SHARE = 0.15  # of the cells of each added row
@@ -37,10 +37,7 @@ def distilled(fitted: FittedTable, count: int, values: Array, jobs: int) -> Fitt
         fitted.encoder, fitted.encoder.encode(rows), targets, [split], 0, Deadline(), refit=False
     )
     trees = TreeFamily(leaves=64, rate=min(1.0, 3 / count**0.5), most_trees=count, bins=128)
-    crossfit = Crossfit(problem, [trees])
-    with serial_blas():
-        crossfit.run(1, lambda share, note: None)
-    small = replace(fitted, mixture=crossfit.mixture(centre, unit))
+    small = replace(fitted, mixture=Crossfit.run(problem, [trees]).mixture(centre, unit))
 
     checked = np.flatnonzero(held[:given])
     after, before = small.mean(rows[:, checked], jobs), wanted[checked]

@@ -5,16 +5,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from distspace.estimators.tables.crossfit import Crossfit, Problem
+from distspace.estimators.tables.crossfit import Crossfit
 from distspace.estimators.tables.encoding import Encoder, common_levels
 from distspace.estimators.tables.fitted import FittedTable, answers_from
 from distspace.estimators.tables.folding import fold_table
 from distspace.estimators.tables.frames import column_labels, infer_columns, read_table
+from distspace.estimators.tables.problem import Problem
 from distspace.estimators.tables.tasks import Task
 from distspace.models.tabular.family import Deadline
 from distspace.support.arrays import Array, checked_sample_weight
 from distspace.support.progress import progress_bar
-from distspace.support.threads import serial_blas, thread_count
+from distspace.support.threads import thread_count
 
 
 def fit_table(
@@ -44,15 +45,14 @@ def fit_table(
     encoder, scaled = Encoder.fit(columns, values), task.standardised(rows.indices, weights)
     problem = Problem(encoder, encoder.encode(values), scaled.targets, splits, seed, deadline)
     del values
-    crossfit = Crossfit(problem, plan.families, plan.tolerance)
     try:
-        with serial_blas(), progress_bar("Fitting", verbose) as report:
-            crossfit.run(jobs, report)
+        with progress_bar("Fitting", verbose) as report:
+            crossfit = Crossfit.run(problem, plan.families, plan.tolerance, jobs, report)
     finally:
         deadline.at = 0  # after Ctrl-C or an error, the other threads stop too
 
     held = crossfit.held_rows
-    centred = scaled.unit * scaled.targets.prediction(crossfit.held_scores())
+    centred = scaled.unit * scaled.targets.prediction(crossfit.blend.held_scores())
     centre = task.centre(scaled, rows.indices[held], centred, weights[held])
     answers = answers_from(centre + centred, scaled.loss, task.labels)
     families = crossfit.family_weights()
