@@ -139,16 +139,20 @@ class Delimited(Cells):
             before += len(frame)
 
     def _cells(self, block: bytes, before: int) -> pl.DataFrame:
-        rows: list[list[Any]] = []
+        width, cells, rows = len(self.names), [], []
         try:
-            for record in self._records(block, strict=True):
-                self._check(record, row := before + len(rows) + 1)
-                blank = len(self.names) > 1 >= len(record) and not "".join(record).strip()
-                rows.append([None if blank else row, *self._padded(record)])
+            for row, record in enumerate(self._records(block, strict=True), before + 1):
+                if len(record) != width or self._mark == "\t":
+                    self._check(record, row)
+                blank = len(record) < 2 <= width and not "".join(record).strip()
+                cells += record if len(record) == width else self._padded(record)
+                rows.append(None if blank else row)
         except csv.Error:
             row = before + len(rows) + 1
             raise ValueError(f"row {row} opens a quote that does not end with its field") from None
-        return pl.DataFrame(rows, {ROW: pl.UInt32, **self._text}, orient="row")
+        text = pl.Series(cells, dtype=pl.String).replace("", None)
+        columns = {str(place): text.gather_every(width, place) for place in range(width)}
+        return pl.DataFrame({ROW: pl.Series(rows, dtype=pl.UInt32), **columns})
 
     def _check(self, record: list[str], row: int) -> None:
         """Refuse a row of another width, unless it is a footer or only empty cells are at odds."""
@@ -164,9 +168,8 @@ class Delimited(Cells):
         if any(cell.count("\t") == cell.count("\n") * (width - 1) for cell in tabbed):
             raise csv.Error
 
-    def _padded(self, record: list[str]) -> list[str | None]:
-        cells = [cell or None for cell in record[: len(self.names)]]
-        return cells + [None] * (len(self.names) - len(cells))
+    def _padded(self, record: list[str]) -> list[str]:
+        return (record + [""] * len(self.names))[: len(self.names)]
 
     def _records(self, block: bytes, strict: bool = False) -> Any:
         skip = self._mark != " "

@@ -17,7 +17,9 @@ def record_blocks(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
     rest, decoder, size = b"", None, BLOCK_BYTES // 4  # the first is examined before any is parsed
     for number in itertools.count():
         block = _read_characters(stream, size)
-        last, size = len(block) < size, BLOCK_BYTES
+        # Each block has a cost for every column, so long lines get larger blocks.
+        wide = block.count(b"\n", 0, 1 << 14) < 4
+        last, size = len(block) < size, BLOCK_BYTES * (3 if wide else 1)
         if encoding is None and not block.isascii():  # ASCII says nothing of the encoding
             encoding = _encoding(block)
         if encoding is not None and codecs.lookup(encoding).name != "utf-8":
