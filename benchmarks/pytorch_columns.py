@@ -104,13 +104,16 @@ def measure(name, rows, device):
     basis = ds.fit(model, X[:8], np.zeros(8, int), loss=loss, basis=basis).components
     draws = basis.state_dicts(*np.divmod(np.arange(len(basis) * DRAWS), DRAWS))
     spare = copy.deepcopy(module)
-    sizes = sorted({min(size, rows) for size in (128, 1024, 16384)})
+    sizes = sorted({min(size, rows) for size in (128, 1024, 16384) if 16 * size >= rows})
     loops = [lambda size=size: looped(spare, draws, X, size, softmax) for size in sizes]
-    ours, repeats = lambda: basis.columns(X), 5 if device == "cpu" else 10
-    np.testing.assert_allclose(ours(), loops[-1](), atol=1e-4 if device == "cpu" else 1e-2)
-    ours, *theirs = (1e3 * clocked(run, repeats=repeats)[1] for run in [ours, *loops])
+    tried = [clocked(loop, repeats=2) for loop in loops]
+    tolerance = 1e-4 if device == "cpu" else 1e-2
+    np.testing.assert_allclose(basis.columns(X), tried[0][0], atol=tolerance)
+    fastest = loops[np.argmin([seconds for _, seconds in tried])]
+    repeats = 5 if device == "cpu" else 15
+    ours = 1e3 * clocked(basis.columns, X, repeats=repeats)[1]
+    loop = 1e3 * clocked(fastest, repeats=repeats)[1]
     count = sum(tensor.numel() for tensor in module.parameters())
-    loop = min(theirs)
     row(name, f"{count:,}", f"{rows:,}", loop, ours, f"{loop / ours:.1f}×")
 
 

@@ -84,7 +84,8 @@ class Forward:
         if self.link == "softmax" and X.labels is not None:
             outputs = ()
         result = np.zeros((len(X), self.count, math.prod(outputs)))
-        places = list(blocks(len(X), max(X.example[0].numel(), result[0].size), self.block))
+        fitting = self.block // max(X.example[0].numel(), result[0].size)
+        places = list(blocks(len(X), 1, min(fitting, X.source.most_rows)))
         # Outside the caller's inference mode, whose tensors could not be written to again later.
         with (
             torch.inference_mode(False),
@@ -155,19 +156,18 @@ class Forward:
 
         on_cpu = self.device.type == "cpu"
         gains = most >= LEAST_VMAPPED and not (on_cpu and count * profile.width > OVERHEAD_ENTRIES)
+        # Pairs of a row and a draw. Only the replay reuses its tensors from layer to layer.
+        pairs = self.cache // (profile.width * (1 if dense else 4)) or 1
         if dense or (profile.batchable and gains):
-            # vmap keeps several tensors for each layer.
-            pairs = self.cache // (profile.width * (1 if dense else 4)) or 1
             draws = min(most, pairs // min(count, BATCHED_ROWS) or 1)
             return replayed if dense else torch.vmap(one, (0, None)), draws, pairs // draws
 
         own = dict([*module.named_parameters(), *module.named_buffers()])
         for name, tensor in fixed.items():
             own[name].copy_(tensor)
-        span = max(self.cache // (2 * profile.width), 16)  # a layer's input and its output
 
         def looped(state: State, x: Tensor) -> Tensor:
-            outputs, parts = [], x.tensor_split(math.ceil(len(x) / span))
+            outputs, parts = [], x.tensor_split(math.ceil(len(x) / max(pairs, 16)))
             for draw in zip(*state.values(), strict=True):
                 for name, tensor in zip(state, draw, strict=True):
                     own[name].copy_(tensor)

@@ -1,11 +1,12 @@
 """Rows of a tensor, an array or a `DataLoader`, read a batch at a time and in any order."""
 
+import sys
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -32,6 +33,8 @@ def sent(values: Any, device: torch.device, dtype: torch.dtype | None = None) ->
 
 class Source(ABC):
     """Inputs by row number."""
+
+    most_rows: ClassVar[int] = sys.maxsize  # to read at once
 
     @abstractmethod
     def read(self, batches: Sequence[Array]) -> Iterator[Tensor]:
@@ -87,6 +90,8 @@ class _Indexed(Source):
 @dataclass(frozen=True, eq=False)
 class _Loaded(Source):
     """A loader's dataset, read again on each pass, so that its random transforms stay random."""
+
+    most_rows = 4096  # each is a Python object until it is collated
 
     loader: data.DataLoader[Any]
     keys: list[Any]

@@ -50,26 +50,28 @@ def add_outputs(
     spare = np.empty(first + (outputs + 1) * LANES, np.float32)
     units = spare[-spare.ctypes.data % 64 // 4 :]  # aligned, so that no load spans cache lines
     units[: (1 + x.shape[1]) * LANES] = 0
-    shares = np.empty(LANES)
+    shares, pending = np.empty(LANES), np.zeros((totals.shape[2], LANES))
     for start in range(0, len(x), LANES):
         rows = min(LANES, len(x) - start)
         for row in range(rows):
             for k in range(x.shape[1]):
                 units[np.uint64((1 + k) * LANES + row)] = x[np.uint64(start + row), k]
         for j in range(len(draws)):
-            draw, into = draws[j], np.uint64(sums[j])
+            draw = draws[j]
             for layer in layers:
                 _run(layer, taps, draw, units, rows)
             shares[:] = weights[j]
             if softmax:
                 _softmax(units, first, outputs, labels[start : start + rows], shares)
-            for row in range(np.uint64(rows)):
-                at = np.uint64(start) + row
-                if len(labels):
-                    totals[at, into, 0] += shares[row]
-                    continue
-                for k in range(outputs):
-                    totals[at, into, k] += shares[row] * units[np.uint64(first + k * LANES) + row]
+            for k in range(len(pending)):
+                for row in range(LANES):
+                    value = 1 if len(labels) else units[np.uint64(first + k * LANES + row)]
+                    pending[k, row] += shares[row] * value
+            if j + 1 == len(draws) or sums[j + 1] != sums[j]:
+                for row in range(rows):
+                    for k in range(len(pending)):
+                        totals[np.uint64(start + row), np.uint64(sums[j]), k] += pending[k, row]
+                pending[:] = 0
 
 
 @inlined
