@@ -17,7 +17,7 @@ import distspace as ds
 from benchmarks.measuring import clocked, header, row
 from benchmarks.solver.peers import MIXSQP_IS_INSTALLED, mixsqp, sorted_projection
 from benchmarks.solver.problems import KERNELS, TABLES, predictions, predictive_densities
-from benchmarks.solver.race import typical
+from benchmarks.solver.race import capped, typical
 
 
 def milliseconds(call, *arguments, **options):
@@ -93,7 +93,7 @@ def _mixing_times(x, kernel, known, log_likelihoods):
     on_grid, solving = clocked(ds.solve, logs, loss="log_score", log=True)
     by_peer = np.nan
     if MIXSQP_IS_INSTALLED and len(x) <= 1000:
-        by_peer = mixsqp(softmax(logs, axis=1), None)[1]
+        _, by_peer = capped(partial(mixsqp, softmax(logs, axis=1), None), 8) or (None, np.inf)
 
     def plain_mean():
         joint = log_likelihoods(prior.atoms) + np.log(prior.weights)
