@@ -1,4 +1,4 @@
-"""`fit` on shapes that nothing was tuned to, beside SciPy, scikit-learn or its floor."""
+"""`fit` on many shapes and losses, beside SciPy, scikit-learn or its floor."""
 
 import time
 import warnings

@@ -1,11 +1,11 @@
 """Choose between a simpler and a richer mixture on held-out rows."""
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from distspace.models.base import Rows, Weighed
 from distspace.models.components import Components
 from distspace.support.arrays import Array
+from distspace.support.threads import serial_blas
 
 STANDARD_ERRORS = 0.5  # by which the richer one must win: a near tie is usually overfitting
 LEAVE_OUT_COST = 1 << 27  # rows × components²
@@ -19,6 +19,7 @@ def held_out_losses(components: Components, weights: Array, rows: Rows) -> Array
     return np.asarray(rows.shares * rows.loss.value(rows.y, prediction))
 
 
+@serial_blas()  # threads only slow such narrow matrices
 def left_out_losses(solved: Weighed) -> Array | None:
     """Each row's part of the mean loss had the weights been solved without it; None if too dear.
 
@@ -36,7 +37,7 @@ def left_out_losses(solved: Weighed) -> Array | None:
         root = np.asarray(np.linalg.qr(whitened, mode="r"))
         if not root.diagonal().all():
             return None
-        inverse = solve_triangular(root, np.eye(count))
+        inverse = np.linalg.inv(root)
         leverage = np.square(whitened @ inverse).reshape(*prediction.shape, count).sum(axis=-1)
         along = np.moveaxis(directions, 1, -1).reshape(-1, count) @ inverse
         along = along.reshape(len(rows), -1, count)

@@ -47,12 +47,15 @@ def _gaussian_table() -> RidgeTable:
     """Pieces an eighth of a scale wide are exact to round-off."""
     low, high = Gaussian().knots[[0, -1]]
     span = low, high, round(8 * (high - low))
-    return RidgeTable.of(np.ones((1, 1)), [span], lambda _, t: Gaussian().ramp(t)[:, None])
+    unscaled = np.array([[0.0], [1.0]]), np.zeros(1)
+    return RidgeTable.of(
+        np.ones((1, 1)), [span], lambda _, t: Gaussian().ramp(t)[:, None], *unscaled
+    )
 
 
 def _gaussian_ramp(t: Array) -> Array:
     """`Gaussian.ramp`, several times faster."""
-    return _gaussian_table()(t.reshape(-1, 1), np.zeros(1), np.ones(1)).reshape(t.shape)
+    return _gaussian_table()(t.reshape(-1, 1)).reshape(t.shape)
 
 
 @stored("neuron-components")
@@ -110,10 +113,7 @@ class RidgeComponents(BasisComponents):
             self._table_of[0] = known = weights.tobytes(), self._table(weights)
         if known[1] is None:
             return super().mean(weights, X)
-        units = self.model.units
-        total = known[1](self.model.checked_inputs(X), units.centre, units.radius)
-        total += units.level * weights.sum()
-        return total.reshape(len(total), *units.level.shape)
+        return known[1](self.model.checked_inputs(X)).reshape(-1, *self.model.units.level.shape)
 
     @cached_property
     def _table_of(self) -> list[tuple[bytes, RidgeTable | None] | None]:
@@ -122,11 +122,11 @@ class RidgeComponents(BasisComponents):
 
     def _table(self, weights: Array) -> RidgeTable | None:
         """None unless the components are Gaussian, and not too narrow for their range."""
-        basis, gaussian = self.basis, Gaussian()
+        basis, units, gaussian = self.basis, self.model.units, Gaussian()
         scales = basis.scales[:, -1]
         if not (self.closed and basis.envelopes == (gaussian,) and scales.all()):
             return None
-        a, directions, offsets = self.model.units.split(basis.centres)
+        a, directions, offsets = units.split(basis.centres)
         directions, owner = np.unique(directions, axis=0, return_inverse=True)
         groups = [np.flatnonzero(owner.ravel() == j) for j in range(len(directions))]
         ends = np.clip(offsets + np.outer(gaussian.knots[[0, -1]], scales), *basis.bounds[-1])
@@ -146,7 +146,8 @@ class RidgeComponents(BasisComponents):
             ramps = (mean_ramp(z[part, None], basis, own, gaussian) for part in parts)
             return np.concatenate([ramp @ strengths[own] for ramp in ramps])
 
-        return RidgeTable.of(directions, spans, profile)
+        scaling, level = np.array([units.centre, units.radius]), units.level * weights.sum()
+        return RidgeTable.of(directions, spans, profile, scaling, np.ravel(level))
 
     def integration_error(self, weights: Array, X: Any) -> float:
         return 0.0 if self.closed else super().integration_error(weights, X)

@@ -26,11 +26,15 @@ class RidgeTable:
         planes: (directions, d + 1), giving a row's place in units of pieces.
         starts: Where each direction's pieces begin in `coefficients`, then their total.
         coefficients: (outputs, pieces, TERMS), highest power first.
+        scaling: (2, d), the centre and the radius in `x̃ = (x − centre)/radius`.
+        level: (outputs,), a constant.
     """
 
     planes: Array
     starts: Array
     coefficients: Array
+    scaling: Array
+    level: Array
 
     @classmethod
     def of(
@@ -38,6 +42,8 @@ class RidgeTable:
         directions: Array,
         spans: Sequence[tuple[float, float, int]],
         profile: Callable[[int, Array], Array],
+        scaling: Array,
+        level: Array,
     ) -> Self:
         """Interpolate `profile(j, z)`, (len(z), outputs), which is linear outside `spans[j]`."""
         planes, parts = [], []
@@ -52,18 +58,17 @@ class RidgeTable:
             parts.append(coefficients)
             planes.append(np.append(directions[j], width - low) / width)
         starts = np.cumsum([0, *(part.shape[1] for part in parts)])
-        return cls(np.array(planes), starts, np.concatenate(parts, axis=1))
+        return cls(np.array(planes), starts, np.concatenate(parts, axis=1), scaling, level)
 
-    def __call__(self, X: Array, centre: Array, radius: Array) -> Array:
-        """The sum over directions at `x̃ = (x − centre)/radius`, of shape (N, outputs)."""
-        result = np.zeros((len(X), len(self.coefficients)))
+    def __call__(self, X: Array) -> Array:
+        """`level` plus the sum over directions, of shape (N, outputs)."""
+        result = np.full((len(X), len(self.level)), self.level)
+        pieces = self.planes, self.starts, self.coefficients
 
         def fill(rows: slice) -> None:
-            scaling = np.array([centre, radius])
             part = np.require(X[rows], requirements=["C", "W"])  # so one compilation
             scratch = np.empty((X.shape[1] + 1, _STRIP))
-            pieces = self.planes, self.starts, self.coefficients
-            _add_pieces(part, scaling, *pieces, scratch, result[rows])
+            _add_pieces(part, self.scaling, *pieces, scratch, result[rows])
 
         parts = list(blocks(len(X), len(self.planes) + X.shape[1], 1 << 18))
         if len(parts) == 1:  # setting up threads would cost as much as the work
