@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from typing import Any, Self
 
 import numpy as np
-from narwhals.dependencies import is_into_dataframe
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
@@ -13,7 +12,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from distspace.estimators.tables.columns import Column
 from distspace.estimators.tables.distilling import distilled
-from distspace.estimators.tables.frames import in_fitted_order, read_table
+from distspace.estimators.tables.frames import in_fitted_order, is_frame, read_table
 from distspace.estimators.tables.tasks import Task
 from distspace.estimators.tables.training import fit_table
 from distspace.mixture import Mixture
@@ -152,7 +151,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
 
 def _as_table(X: Any) -> Any:
     """`X` as a data frame, a CSR matrix or an array, with at least one row and column."""
-    if is_into_dataframe(X):
+    if is_frame(X):
         if 0 in X.shape:
             raise ValueError(f"X has {X.shape[0]} rows and {X.shape[1]} columns; it needs both")
         return X

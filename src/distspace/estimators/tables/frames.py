@@ -15,11 +15,16 @@ from distspace.support.arrays import Array
 FEW_ROWS = 32  # below this, asking a frame for each column costs more than reading every cell
 
 
+def is_frame(table: Any) -> bool:
+    # Narwhals is slow to refuse an array.
+    return not isinstance(table, np.ndarray) and is_into_dataframe(table)
+
+
 def column_labels(table: Any) -> list[Any]:
     """The labels of a frame's columns; none for an array."""
     if is_pandas_dataframe(table):  # narwhals takes longer to wrap it than we take to predict
         return list(table.columns.tolist())
-    return nw.from_native(table, eager_only=True).columns if is_into_dataframe(table) else []
+    return nw.from_native(table, eager_only=True).columns if is_frame(table) else []
 
 
 def in_fitted_order(table: Any, names: list[str], required: bool) -> Any:
@@ -47,7 +52,7 @@ def _pandas_cells(series: Any) -> Array:
 
 
 def _cells(table: Any) -> Sequence[Array]:
-    if not is_into_dataframe(table):
+    if not is_frame(table):
         return list((table.toarray() if issparse(table) else table).T)
     if is_pandas_dataframe(table):
         if len(table) == 1 and (row := table.iloc[0].to_numpy()).dtype == object:
@@ -69,7 +74,7 @@ def infer_columns(table: Any) -> tuple[Column, ...]:
     if issparse(table):
         check_size("cells in this sparse matrix", table.shape[0] * len(names), MAX_SPARSE_CELLS)
         return tuple(Column(name, "number") for name in names)
-    if is_into_dataframe(table):
+    if is_frame(table):
         schema = nw.from_native(table, eager_only=True).schema
         names = [str(name) for name in schema]
         declared = {str(name) for name in schema if schema[name] in (nw.Categorical, nw.Enum)}
@@ -97,4 +102,4 @@ def _holds_plain_numbers(table: Any) -> bool:
         return all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds)
     if is_polars_dataframe(table):
         return all(kind.is_float() for kind in set(table.dtypes))
-    return not is_into_dataframe(table) and table.dtype.kind in "biuf"
+    return not is_frame(table) and table.dtype.kind in "biuf"
