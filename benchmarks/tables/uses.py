@@ -26,7 +26,7 @@ def beside(name, ours, theirs, repeats=1):
 def fits():
     table = synthetic(5000, 20, 0, 0, 0)
     X, y, rng = table.X.to_numpy(), table.y, np.random.default_rng(0)
-    thin = sparse.random_array((5000, 300), density=0.03, format="csr", rng=rng)
+    thin = sparse.random(5000, 300, density=0.03, format="csr", rng=rng)
     ds.DistributionRegressor().fit(X[:100], y[:100])
     header("Fit", "Ours, ms", "CatBoost, ms", "Ratio")
     for name, loss, their_loss, given in [
@@ -35,7 +35,7 @@ def fits():
         ("Quantile loss", "quantile", "Quantile", (X, y)),
         ("Poisson loss", "poisson", "Poisson", (X, rng.poisson(np.exp(y / 3)))),
         ("Five outputs", "squared", "MultiRMSE", (X, y[:, None] * np.sin(X[:, :5]))),
-        ("Sparse, 300 columns", "squared", "RMSE", (thin, 5 * thin[:, :20].sum(axis=1) + y)),
+        ("Sparse, 300 columns", "squared", "RMSE", (thin, thin @ rng.normal(0, 3, 300) + y)),
     ]:
         ours, theirs = ds.DistributionRegressor(loss=loss), catboost(loss_function=their_loss)
         beside(name, partial(ours.fit, *given), partial(theirs.fit, *given))

@@ -17,7 +17,7 @@ from distspace.support.arrays import Array
 from distspace.support.progress import Report
 from distspace.support.threads import serial_blas, thread_map
 
-SCOUT_FOLDS = 2  # every family runs on these; only those that earn weight run on the rest
+TELLING_ROWS = 5000  # held out; with so many, one fold can tell which families earn weight
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,10 @@ class Crossfit:
         """`tolerance` is the share of the loss that may be given up to leave families out."""
         every, racing = range(len(problem.splits)), dict(enumerate(families))
         folds: list[_Grown] = []
+        # Every family runs on the scouts' folds; only those that earn weight run on the rest.
+        scouts = 1 if len(every) > 2 and len(problem.splits[0][1]) >= TELLING_ROWS else 2
         with serial_blas():
-            for stretch in (every[:SCOUT_FOLDS], every[SCOUT_FOLDS:]):
+            for stretch in (every[:scouts], every[scouts:]):
                 if not stretch or (folds and problem.deadline.passed()):
                     break
                 for grown in _grow(problem, racing, stretch, jobs, report):

@@ -35,13 +35,12 @@ def plan_for(effort: str, rows: int, outputs: int) -> Plan:
             leaves=int(leaves * min(growth, 10) ** 0.3),
             rate=rate if rows < TALL else 0.6 * rate,
             most_trees=int(most * growth**0.3 * many_outputs),
-            bins=64 if growth < 2 else 128 if rows < TALL else 256,
             row_share=0.8 / min(growth, 10) ** 0.2,
         )
 
     def symmetric_trees(rate: float, most: int) -> list[TreeFamily]:
         """They need many rows to pay, and then find weak interactions that other trees miss."""
-        family = replace(trees(rate, most), leaves=16, symmetric=True, bins=64, least_gain=3e-4)
+        family = replace(trees(rate, most), leaves=16, symmetric=True, least_gain=3e-4)
         return [replace(family, column_share=1.0, gain_noise=0.2)] if rows >= LARGE else []
 
     def network(steps: int, units: int = 40, most_waved: int = 16) -> NetworkFamily:
