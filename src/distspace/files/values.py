@@ -85,25 +85,16 @@ class Values:
 
     def matched(self, levels: Sequence[str]) -> pl.Series:
         """The level that each spelling stands for, or null. The closest match wins."""
-        known = pl.Series(levels, dtype=pl.String)
-
-        def folded(text: pl.Series) -> pl.Series:
-            return _folded(tidy(text))
-
-        def code(text: pl.Series) -> pl.Series:  # a spreadsheet turns 007 into 7, or 7.0
-            return folded(text).str.replace(r"^(-?)0*(\d+)(\.0+)?$", "$1$2")
-
-        found = self.text.clear(len(self.text))
-        for key in (lambda text: text, tidy, folded, code):
-            if known.is_empty() or not found.has_nulls():
+        keys = pl.concat([pl.Series(levels, dtype=pl.String), self.spellings])
+        found: list[str | None] = [None] * len(self.spellings)
+        for loosened in (pl.Series.clone, tidy, _folded, _code):
+            if None not in found:
                 break
-            keys = key(known)
-            first = keys.is_first_distinct()
-            hits = key(self.spellings).replace_strict(
-                keys.filter(first), known.filter(first), default=None, return_dtype=pl.String
-            )
-            found = found.fill_null(hits)
-        return found
+            listed = (keys := loosened(keys)).to_list()
+            level_of = dict(reversed(list(zip(listed, levels, strict=False))))  # the first wins
+            pairs = zip(found, listed[len(levels) :], strict=True)
+            found = [level_of.get(key) if level is None else level for level, key in pairs]
+        return pl.Series(found, dtype=pl.String)
 
 
 def kind_of(dtype: pl.DataType) -> Kind | None:
@@ -129,6 +120,11 @@ def without_missing(cells: pl.Series, missing: Collection[str]) -> pl.Series:
 def _folded(text: pl.Series) -> pl.Series:
     """In lower case, with full-width letters as plain ones."""
     return text.str.normalize("NFKC").str.to_lowercase()
+
+
+def _code(text: pl.Series) -> pl.Series:
+    """What a spreadsheet leaves of a code: it turns 007 into 7, or 7.0."""
+    return text.str.replace(r"^(-?)0*(\d+)(\.0+)?$", "$1$2")
 
 
 def _unless(text: pl.Series, absent: pl.Series) -> pl.Series:
