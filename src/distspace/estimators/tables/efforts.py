@@ -41,7 +41,10 @@ def plan_for(effort: str, rows: int, outputs: int) -> Plan:
     def symmetric_trees(rate: float, most: int) -> list[TreeFamily]:
         """They need many rows to pay, and then find weak interactions that other trees miss."""
         family = replace(trees(rate, most), leaves=16, symmetric=True, least_gain=3e-4)
-        return [replace(family, column_share=1.0, gain_noise=0.2)] if rows >= LARGE else []
+        family = replace(family, rate=rate, column_share=1.0, gain_noise=0.2)
+        if rows >= TALL:  # a weak interaction stands out only on many rows at once
+            family = replace(family, row_share=1.0, batch_rows=200_000)
+        return [family] if rows >= LARGE else []
 
     def network(steps: int, units: int = 40, most_waved: int = 16) -> NetworkFamily:
         return NetworkFamily(
