@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from files import forms
 
-from distspace.files import delimited, parquet, plain
+from distspace.files import delimited, parquet, plain, text
 from distspace.files.reader import read_table
 
 
@@ -165,6 +165,13 @@ class TestLateSurprises:
     def test_stray_quotes_do_not_join_rows(self, source):
         with pytest.raises(ValueError, match="row 402 opens a quote"):
             read_table(source(self.table("a", ['"b', "c", 'd"'], "\t")), "1")
+
+    @pytest.mark.parametrize("after", [[], ["b"] * 400])
+    def test_a_line_beyond_the_limit(self, after, source, monkeypatch):
+        monkeypatch.setattr(text, "MAX_LINE_BYTES", 5000)
+        assert read_table(source(self.table("a", ["x" * 4990, *after])), "1").features.height > 400
+        with pytest.raises(ValueError, match="a line longer than"):
+            read_table(source(self.table("a", ["x" * 5001, *after])), "1")
 
     def test_errors_name_the_row(self, source):
         with pytest.raises(ValueError, match="row 402 is 'seven'"):

@@ -139,7 +139,8 @@ class Delimited(Cells):
             before += len(frame)
 
     def _cells(self, block: bytes, before: int) -> pl.DataFrame:
-        width, cells, rows = len(self.names), [], []
+        cells: list[str] = []
+        width, rows = len(self.names), []
         try:
             for row, record in enumerate(self._records(block, strict=True), before + 1):
                 if len(record) != width or self._mark == "\t":

@@ -2,6 +2,7 @@
 
 import codecs
 import itertools
+import re
 from collections.abc import Iterator
 from typing import IO
 
@@ -26,17 +27,18 @@ def record_blocks(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
             decoder = decoder or codecs.getincrementaldecoder(encoding)()
             block = decoder.decode(block, last).encode()
         block = block if number else block.removeprefix(codecs.BOM_UTF8)
+        line_end = re.search(rb"[\r\n]", block)
+        if len(rest) + (line_end.start() if line_end else len(block)) > MAX_LINE_BYTES:
+            raise ValueError(f"the table has a line longer than {MAX_LINE_BYTES >> 20} MB")
         if last:
             yield (rest + block).rstrip(b"\r\n")
             return
         end = _last_record_end(block, count_bytes(rest, '"'))
-        if not end and len(rest) > MAX_LINE_BYTES // 2:
+        if not end and len(rest) + len(block) > MAX_LINE_BYTES // 2:
             end = _last_line_end(block, len(block))  # a quote open for so long is an inch mark
         if end:
             yield b"".join([rest, memoryview(block)[:end]])
         rest = block[end:] if end else rest + block
-        if len(rest) > MAX_LINE_BYTES:
-            raise ValueError(f"the table has a line longer than {MAX_LINE_BYTES >> 20} MB")
 
 
 def count_bytes(text: bytes, mark: str) -> int:
