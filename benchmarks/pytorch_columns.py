@@ -3,11 +3,10 @@
     python -m benchmarks.pytorch_columns [--device cuda] [CASE ...]
 
 Both sides evaluate 64 Gaussian draws (8 components of 8) and average them by component. The loop
-is handed its draws ready-made, and gets the fastest of three batch sizes; ours makes them too.
+is handed its draws ready-made, and gets its fastest batch size; ours makes the draws too.
 """
 
 import argparse
-import copy
 
 import numpy as np
 import torch
@@ -103,7 +102,7 @@ def measure(name, rows, device):
     loss = "log_score" if softmax else "squared"
     basis = ds.fit(model, X[:8], np.zeros(8, int), loss=loss, basis=basis).components
     draws = basis.state_dicts(*np.divmod(np.arange(len(basis) * DRAWS), DRAWS))
-    spare = copy.deepcopy(module)
+    spare = make().to(device).eval()
     sizes = sorted({min(size, rows) for size in (128, 1024, 16384) if 16 * size >= rows})
     loops = [lambda size=size: looped(spare, draws, X, size, softmax) for size in sizes]
     tried = [clocked(loop, repeats=2) for loop in loops]

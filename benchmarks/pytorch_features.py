@@ -63,7 +63,7 @@ def beside(feature, case, ours, theirs, repeats=3):
 
 def adam(module, X, y, steps):
     """As many steps as a round of growth, with the held-out loss as often."""
-    module = copy.deepcopy(module)
+    module = copy.deepcopy(module).to(X.device)  # which also compacts a GRU's weights for cuDNN
     optimiser = torch.optim.Adam(module.parameters(), fused=True)
     for step in range(1, steps + 1):
         batch = torch.randint(len(X), (BATCH_SIZE,), device=X.device)
@@ -196,7 +196,7 @@ def scaling(device):
         "`fit`, grown from a stream": case(
             20_000, grown(lambda X, y: (data.DataLoader(Stream(X, y), None), None))
         ),
-        "`fit`, a basis": case(100_000, weighed),
+        "`fit`, a basis": case(200_000, weighed),
         "`predict`": case(100_000, lambda _, X, y, mix: mix.predict(X)),
         "`predict`, a dataset": case(20_000, lambda _, X, y, mix: mix.predict(indexed(X))),
         "`predict(draws=100)`": case(100_000, lambda _, X, y, mix: mix.predict(X, 100, 0)),

@@ -59,7 +59,7 @@ def test_columns_match_the_cpus(name):
 
 
 @pytest.mark.parametrize("bf16", [False, True])
-@pytest.mark.parametrize("name", MODULES)
+@pytest.mark.parametrize("name", [name for name in MODULES if name != "in place"])  # no gradient
 def test_every_module_trains_and_converts(name, bf16):
     module, X = made(name, rows=100)
     y = X.flatten(1)[:, -1].sign().long().clamp(min=0)
@@ -83,7 +83,7 @@ def test_growth_learns_and_touches_nothing_of_the_callers(bf16, replays):
     assert torch.cuda.get_rng_state().equal(generator)
 
 
-@pytest.mark.parametrize("name", ["perceptron", "float64", "batch norm", "in place"])
+@pytest.mark.parametrize("name", ["perceptron", "float64", "batch norm", "skipping"])
 def test_graphs_train_as_plain_steps_do(name, replays, monkeypatch):
     (module, _), (X, y) = made(name), classes(501)  # batches of two sizes
     replayed = grown(module, X, y, steps=240).predict(X)

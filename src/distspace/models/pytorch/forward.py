@@ -25,6 +25,7 @@ Link: TypeAlias = Literal["identity", "softmax"]
 CACHE_ENTRIES = 1 << 20  # of a layer's activations, or of draws: 4 MB stay in a CPU's cache
 BLOCK_ENTRIES = 1 << 22  # of the inputs that a CPU reads at once, or of their sums
 BATCHED_ROWS = 512
+LEAST_LOOPED_ROWS = 64  # a convolution rearranges its weights on every call
 LEAST_VMAPPED = 4  # draws; a call of vmap costs several plain ones
 OVERHEAD_ENTRIES = 1 << 15  # below this a call costs more than its arithmetic, and vmap pays
 
@@ -167,7 +168,7 @@ class Forward:
             own[name].copy_(tensor)
 
         def looped(state: State, x: Tensor) -> Tensor:
-            outputs, parts = [], x.tensor_split(math.ceil(len(x) / max(pairs, 16)))
+            outputs, parts = [], x.tensor_split(math.ceil(len(x) / max(pairs, LEAST_LOOPED_ROWS)))
             for draw in zip(*state.values(), strict=True):
                 for name, tensor in zip(state, draw, strict=True):
                     own[name].copy_(tensor)

@@ -47,7 +47,7 @@ class _Graph:
 
         def pause(values: Tensor) -> Tensor:
             capture.close()
-            self.values, self.seed = values.detach(), torch.empty_like(values)
+            self.values, self.seed = values, torch.empty_like(values)
             capture.enter_context(torch.cuda.graph(self.backward, self.forward.pool(), **options))
             return self.seed
 

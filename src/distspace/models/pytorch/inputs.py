@@ -91,7 +91,7 @@ class _Indexed(Source):
 class _Loaded(Source):
     """A loader's dataset, read again on each pass, so that its random transforms stay random."""
 
-    most_rows = 4096  # each is a Python object until it is collated
+    most_rows = 1024  # each is a Python object until it is collated
 
     loader: data.DataLoader[Any]
     keys: list[Any]

@@ -165,8 +165,8 @@ class Trainer:
                 outputs = module(x)
             outputs = outputs.to(network.dtype).reshape(len(x), -1)
             values = linked(outputs, self.recipe.link, *labels)
-        seed = sent(slope(values), x.device)
-        gradients = torch.autograd.grad(values, self.live, seed, materialize_grads=True)
+            tangent = (values * sent(slope(values.detach()), x.device)).sum()
+        gradients = torch.autograd.grad(tangent, self.live, materialize_grads=True)
 
         # ∂J/∂μ = ∂J/∂w;  ∂J/∂log σ = σ·⟨∂J/∂w, z⟩;  ∂KL/∂log σ = count·(σ²/σ_prior² − 1)
         flat = [gradient.flatten() for gradient in gradients]
