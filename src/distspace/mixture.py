@@ -142,6 +142,8 @@ class Mixture:
             answer = partial(self._support[0].mean, self._support[1])
         else:
             rng = np.random.default_rng(random_state)
+            if isinstance(random_state, np.random.Generator):  # it may move on before a lazy answer
+                rng = np.random.default_rng(rng.integers(1 << 63))
             answer = partial(_mean_of_draws, self.components, self._draw_indices(draws, rng), rng)
         if is_lazy(X):
             row = first_row(X) if self.rows is None else self.rows.X[np.arange(1)]

@@ -62,10 +62,12 @@ def test_algorithm_one_draws_from_every_row_and_is_measured_on_all(outside):
     assert 0 <= mix.loss - ds.fit(model, x, y, basis=grid).loss <= min(mix.gap, 0.01)
 
 
-def test_the_log_score_explains_a_row_that_the_sample_missed(outside):
+@pytest.mark.parametrize("as_weights", [np.asarray, da.from_array])
+def test_the_log_score_explains_a_row_that_the_sample_missed(outside, as_weights):
     spikes = ds.FunctionModel(lambda w, X: np.exp(-(((X - w.T) / 0.01) ** 2)), [(0, 100)])
     rows = np.append(np.full(2998, 20.0), [70, 1e6])
-    mix = ds.fit(spikes, outside(rows), loss="log_score", sample_weight=rows < 100, random_state=0)
+    options = {"loss": "log_score", "sample_weight": as_weights(rows < 100), "random_state": 0}
+    mix = ds.fit(spikes, outside(rows), **options)
     assert 70 not in mix.rows.X
     far = mix.components.basis.centres[:, 0] > 50
     assert mix.weights[far].sum() == pytest.approx(1 / 2999, rel=1e-4)
@@ -75,6 +77,33 @@ def test_a_rare_last_class_has_its_output(outside):
     labels = np.append(x[:-1] > 0, 2)
     mix = ds.fit(ds.Neuron(), outside(x), labels, loss="softmax", max_steps=0, random_state=0)
     assert mix.predict(x).shape == (3000, 3)
+
+
+def test_nullable_labels_of_a_dask_frame_are_class_numbers(outside):
+    labels = dd.from_array((x > 0).astype(int)).astype("Int64")
+    mix = ds.fit(ds.Neuron(), outside(x), labels, loss="softmax", max_steps=0, random_state=0)
+    assert np.mean(mix.predict(x).argmax(axis=1) == (x > 0)) > 0.95
+
+
+def test_an_array_that_only_could_hold_dask_is_in_memory(monkeypatch):
+    class Labelled(np.ndarray):  # as Xarray's are
+        def __dask_graph__(self):
+            return None
+
+    monkeypatch.setattr("distspace.fitting.data.SAMPLE_ROWS", 300)
+    mix = ds.fit(model, x.view(Labelled), y, basis=grid)
+    assert len(mix.rows) == len(x)
+    assert_allclose(mix.predict(x.view(Labelled)), mix.predict(x))
+
+
+def test_lazy_draws_do_not_move_with_the_generator():
+    mix, generator = (
+        ds.fit(model, x, y, basis=ds.Basis.grid(model.bounds, 3)),
+        np.random.default_rng(0),
+    )
+    lazy = mix.predict(da.from_array(x, chunks=2000), 5, generator)
+    generator.random(7)
+    assert_allclose(lazy.compute(), mix.predict(x, 5, np.random.default_rng(0)), atol=1e-12)
 
 
 @pytest.mark.parametrize("draws", [None, 50])

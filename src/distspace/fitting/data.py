@@ -14,9 +14,10 @@ from distspace.mixture import Mixture
 from distspace.models.base import FAINT, Model, Rows
 from distspace.models.bounded import BoundedModel
 from distspace.solver import Solution, solve_quietly
+from distspace.solver.inputs import lazy_array
 from distspace.solver.tiles import Computed
 from distspace.support.arrays import Array
-from distspace.support.partitions import is_dask, is_lazy, map_partitions, with_known_shape
+from distspace.support.partitions import is_dask, is_lazy, map_partitions
 from distspace.weighing import solve_on
 
 SAMPLE_ROWS = 100_000
@@ -87,7 +88,7 @@ class LargeData(Data):
         if grown and not self.loss.needs_targets and context.max_components is None:
             missed = mixture.predict(self.X) <= FAINT
             if self.sample_weight is not None:
-                missed &= self.sample_weight > 0
+                missed = missed & (self.sample_weight > 0)  # either may be a Dask array
             if len(X := np.asarray(self.X[missed], dtype=np.float64)):
                 search = self.model.search(self.rows, self.rng)
                 if (new := search.explaining(X.reshape(len(X), -1))) is not None:
@@ -123,8 +124,6 @@ def prepared(
 
 def _as_array(part: Any) -> Any:
     """An array of known length, left where it is."""
-    if hasattr(part, "to_dask_array"):
-        return part.to_dask_array(lengths=True)
-    if is_dask(part):
-        return with_known_shape(part)
+    if is_lazy(part):
+        return lazy_array(part)
     return None if part is None else np.asanyarray(part)

@@ -16,8 +16,8 @@ def is_dask(array: Any) -> bool:
 
 
 def is_lazy(rows: Any) -> bool:
-    """Whether this is a Dask array or frame."""
-    return hasattr(rows, "__dask_graph__")
+    """Whether this is a Dask array or frame. Xarray has `__dask_graph__` too, even in memory."""
+    return hasattr(type(rows), "to_delayed")
 
 
 def with_known_shape(array: Any) -> Any:
