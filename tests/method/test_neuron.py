@@ -235,3 +235,11 @@ def test_a_loss_with_a_name_of_its_own_gets_the_targets_units():
     X, y, X_test, y_test = data(lambda x: 1e9 + 1e7 * np.sin(3 * x), rows=200)
     mix = ds.fit(ds.Neuron(), X, y, loss=Own(), max_steps=6, random_state=0)
     assert error(mix, X_test, y_test) < 1e5
+
+
+@pytest.mark.filterwarnings("error")
+def test_steep_counts_on_few_rows_are_fitted_without_overflow():
+    rng = np.random.default_rng(3)
+    x = rng.uniform(-2, 2, 60)
+    mix = ds.fit(ds.Neuron(), x, rng.poisson(np.exp(3 * x)), loss="poisson", random_state=0)
+    np.testing.assert_allclose(mix.predict([1.0, 1.5]), [3, 4.5], atol=0.3)

@@ -44,7 +44,8 @@ def left_out_losses(solved: Weighed) -> Array | None:
         pull = solved.slope.reshape(len(rows), 1, -1) @ along
         move = (along * pull).sum(axis=2).reshape(prediction.shape)
         prediction = prediction + move / np.maximum(1 - leverage, LEAST_SLACK)
-    return np.asarray(rows.shares * rows.loss.value(rows.y, prediction))
+    with np.errstate(over="ignore"):  # a lone row's log-rate can be thrown far: its loss is inf
+        return np.asarray(rows.shares * rows.loss.value(rows.y, prediction))
 
 
 def held_out_gain(simpler: Array, richer: Array, margin: float = STANDARD_ERRORS) -> float:
