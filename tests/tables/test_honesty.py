@@ -33,6 +33,14 @@ def test_copies_of_rows_earn_no_score(rng, columns, copies):
     assert score(np.tile(X, (copies, 1)), np.tile(y, copies)) < 0.04
 
 
+@pytest.mark.parametrize(
+    ("values", "columns", "copies"), [(100, 6, 10), (100, 6, 5 + np.arange(600) % 30), (10, 2, 10)]
+)
+def test_copies_of_rows_of_whole_numbers_earn_no_score(rng, values, columns, copies):
+    X, y = rng.integers(values, size=(600, columns)), rng.integers(2, size=600)
+    assert score(X.repeat(copies, axis=0), y.repeat(copies)) < 0.04
+
+
 def test_rows_sorted_by_target_score_as_new_rows_do(rng):
     X = rng.normal(size=(4000, 3))
     y = X[:, 0] + rng.normal(size=4000)
@@ -51,7 +59,7 @@ def test_repeats_in_a_coarse_table_are_separate_observations(rng, flipped):
     assert probabilities == pytest.approx(seen, abs=0.03)
 
 
-@pytest.mark.parametrize("form", ["plain", "weighted", "counted", "copied"])
+@pytest.mark.parametrize("form", ["plain", "weighted", "counted", "shares", "copied"])
 def test_repeats_of_many_levels_are_separate_observations(rng, form):
     level = rng.integers(100, size=4000)
     table = pd.DataFrame({"level": level.astype(str), "y": (level % 2 == 0)})
@@ -60,10 +68,18 @@ def test_repeats_of_many_levels_are_separate_observations(rng, form):
         "plain": table.assign(count=1),
         "weighted": table.assign(count=rng.uniform(0.5, 1.5, 4000)),
         "counted": table.value_counts().reset_index(),
+        "shares": table.value_counts(normalize=True).reset_index(name="count"),
         "copied": pd.concat([table] * 2).assign(count=1),
     }[form]
     fit = DistributionClassifier("fast").fit(given[["level"]], given["y"], given["count"])
     assert fit.score(table[["level"]], level % 2 == 0) > 0.95
+
+
+def test_levels_of_a_few_rows_that_all_agree_are_learned(rng):
+    level = rng.integers(500, size=2500)
+    table, even = pd.DataFrame({"level": level.astype(str)}), level % 2 == 0
+    fit = DistributionClassifier("fast").fit(table, even ^ (rng.random(2500) < 0.05))
+    assert fit.score(table, even) > 0.95
 
 
 def test_a_lookup_table_is_learned(rng):

@@ -5,6 +5,7 @@ depends only on their contents. So a weight of 2 is the same as a repeated row, 
 table does not matter, and a copy of a row cannot be held out while its original is trained on.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -35,16 +36,18 @@ class Rows:
         """
         indices, totals, owners, shared = _distinct(chain(values, apart), y, weights)
         copies = np.bincount(owners[owners >= 0])
-        # Chance leaves some of many rows single, or gives most features several targets. If it
-        # has not, weights are no counts, and a factor common to all rows is a copied table.
-        counted = len(totals) <= FEW_ROWS or (totals == 1).any() or shared.mean() > 0.75
-        seen = np.where(counted & (totals % 1 == 0), totals, copies // np.gcd.reduce(copies))
+        uncopied = copies // np.gcd.reduce(copies)  # a factor common to all rows is a copied table
+        # Codes that often show several targets recur by chance, even where they show only one.
+        noisy = shared.mean() >= 0.1 and all(_is_code(signal[indices]) for signal in values)
+        few_targets = noisy and len(np.unique(y[indices], axis=0)) <= FEW_VALUES
+        seen = _times_seen(totals, copies, uncopied, shared, few_targets)
         counts = np.ones(len(indices))
         if seen.max() >= 2:
-            chance = _repeats_by_chance(values, y, indices, seen, shared)
+            chance = _repeats_by_chance(values, y, indices, seen, shared | noisy)
             counts[chance] = seen[chance].clip(max=1e9)
-        if _is_lookup(values, indices, copies):
-            counts = np.maximum(counts, copies)
+        repeats = uncopied if noisy else copies
+        if _is_lookup(values, indices, repeats):
+            counts = np.maximum(counts, repeats)
         return cls(indices, totals, counts, owners)
 
     def scaled_weights(self) -> Array:
@@ -103,20 +106,43 @@ def _distinct(columns: Iterable[Array], y: Array, weights: Array) -> tuple[Array
     return order[new_row], np.bincount(owners[order], weights[order]), owners, shared
 
 
-def _is_lookup(values: Iterable[Array], indices: Array, copies: Array) -> bool:
-    """Whether the table is codes that nearly all recur often, so that new rows will repeat them."""
-    settled = copies[copies >= MANY_COPIES].sum() >= 0.9 * copies.sum()
-    return bool(settled) and not any((signal[indices] % 1 > 0).any() for signal in values)
+def _times_seen(
+    totals: Array, copies: Array, uncopied: Array, shared: Array, few_targets: bool
+) -> Array:
+    """How often each distinct row occurs: its total weight if that is a count, else its copies."""
+    whole, tabulated = totals % 1 == 0, shared.mean() > 0.75
+    if tabulated and few_targets and copies.max() == 1 and not whole.all():
+        return np.asarray(np.ceil(100 * totals / totals.mean()))  # proportions of a population
+    # Chance leaves some of many rows single, or gives most features several targets. If it has
+    # not, weights are no counts.
+    if len(totals) <= FEW_ROWS or (totals == 1).any():
+        return np.where(whole, totals, uncopied)
+    return np.where(whole & tabulated, np.ceil(totals / (copies // uncopied)), uncopied)
+
+
+def _is_code(signal: Array) -> bool:
+    return not (signal % 1 > 0).any() or len(np.unique(signal)) <= FEW_VALUES
+
+
+def _is_lookup(values: Array | Sequence[Array], indices: Array, copies: Array) -> bool:
+    """Whether new rows will repeat these: codes in most of their combinations, all often seen.
+
+    Copies of rows of whole numbers recur as often, but leave most combinations out.
+    """
+    if copies[copies >= MANY_COPIES].sum() < 0.9 * copies.sum():
+        return False
+    combinations = math.prod(len(np.unique(signal[indices])) for signal in values)
+    return combinations <= 2 * len(indices) and all(_is_code(signal[indices]) for signal in values)
 
 
 def _repeats_by_chance(
-    values: Iterable[Array], y: Array, indices: Array, weights: Array, shared: Array
+    values: Iterable[Array], y: Array, indices: Array, weights: Array, recurring: Array
 ) -> Array:
     """Which distinct rows would recur about as often if the columns were drawn independently.
 
     In a table of a few coarse columns equal rows are separate observations. Holding out all of
     them together would hide their pattern from the fold, so they are dealt out one by one.
-    Features that are `shared` with a row of another target are known to recur.
+    Features that are marked `recurring` are known to recur.
     """
 
     def share(signal: Array) -> Array:
@@ -132,4 +158,4 @@ def _repeats_by_chance(
             break
         expected *= share(signal)
     common = weights >= max(weights.sum() / 20, 10 * np.median(weights))  # all zeros, say
-    return np.asarray((expected >= weights / 20) | (shared & (of_target >= 1 / 20)) | common)
+    return np.asarray((expected >= weights / 20) | (recurring & (of_target >= 1 / 20)) | common)
