@@ -1,5 +1,7 @@
 """Tables as they come, and the inputs that break tools of this kind."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -7,6 +9,7 @@ import pytest
 from scipy import sparse
 
 from distspace import DistributionClassifier, DistributionRegressor
+from distspace.estimators.tables.frames import infer_columns, read_table
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(500, 3))
@@ -155,6 +158,24 @@ def test_sparse_input_is_the_dense_table(plain):
     assert np.array_equal(
         regress(sparse.csr_array(X), y).predict(sparse.coo_array(X)), plain.predict(X)
     )
+
+
+def test_a_table_of_floats_is_read_in_place_and_never_written(plain):
+    locked = np.array(X, order="F")
+    locked.flags.writeable = False
+    assert np.shares_memory(read_table(locked, plain.columns_), locked)
+    assert np.array_equal(regress(locked, y).predict(locked), plain.predict(X))
+
+
+def test_booleans_beside_numbers_are_read_without_an_object_for_each_cell():
+    table = pd.DataFrame(np.tile(X, (20, 3))).assign(flag=True)
+    columns = infer_columns(table)
+    tracemalloc.start()
+    values = read_table(table, columns)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.array_equal(values.T, table.astype(float))
+    assert peak < 2 * values.nbytes
 
 
 def test_a_wide_table_finds_its_few_signals():

@@ -83,8 +83,10 @@ def infer_columns(table: Any) -> tuple[Column, ...]:
 
 
 def read_table(table: Any, columns: Sequence[Column]) -> Array:
-    """The table as float64, of shape (columns, rows). A table of floats may not be copied."""
+    """The table as float64, of shape (columns, rows). It can be a view of a table of floats."""
     if all(column.kind == "number" for column in columns) and _holds_plain_numbers(table):
+        if is_pandas_dataframe(table):  # asarray would take booleans and numbers through objects
+            table = table.to_numpy(np.float64)
         values = np.asarray(table.toarray() if issparse(table) else table, np.float64).T
     else:
         values = np.empty(table.shape[::-1])
