@@ -105,12 +105,17 @@ def rows():
             '`fit`, regressor, `"balanced"`': (5000, partial(fit, "balanced", 0)),
             '`fit`, regressor, `"best"`': (1500, partial(fit, "best", 0)),
             '`fit`, three classes, `"balanced"`': (5000, partial(fit, "balanced", 3)),
+        }
+    )
+    tenfold(
+        {
             "`predict`": (30_000, use(0, "predict")),
             "`predict_interval`": (30_000, use(0, "predict_interval")),
             "`predict_proba`": (30_000, use(3, "predict_proba")),
             "`encode`": (100_000, use(0, "encode")),
             "`compress(200)`": (20_000, use(0, "compress", 200)),
-        }
+        },
+        repeats=2,
     )
 
 

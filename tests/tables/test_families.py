@@ -9,9 +9,11 @@ from distspace import DistributionClassifier, DistributionRegressor, Mixture
 from distspace.estimators.tables.efforts import plan_for
 from distspace.losses import Softmax, Squared
 from distspace.models.tabular.family import Fold, Targets
+from distspace.models.tabular.screening import ScreenedTrees
 
-FAMILIES = {family.name: family for family in plan_for("fast", 400, 1).families}
+FAMILIES = {family.name: family for family in plan_for("fast", 400, 3, 1).families}
 FAMILIES["symmetric trees"] = replace(FAMILIES["trees"], symmetric=True, leaves=8)
+FAMILIES["screened trees"] = ScreenedTrees(FAMILIES["trees"], 2)
 
 
 def assert_draws_converge(mixture, X):

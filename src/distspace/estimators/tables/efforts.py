@@ -10,9 +10,11 @@ from distspace.models.tabular.linear import LinearFamily
 from distspace.models.tabular.network_training import NetworkFamily
 from distspace.models.tabular.products import LANES
 from distspace.models.tabular.radial_growth import RadialFamily
+from distspace.models.tabular.screening import ScreenedTrees
 
 EFFORTS = ("fast", "balanced", "best")
 LARGE, TALL = 15_000, 130_000  # rows
+SCREENS = (24, 96)  # columns; each is tried on a table of four times as many
 
 
 @dataclass(frozen=True)
@@ -23,17 +25,18 @@ class Plan:
     tolerance: float  # the share of the loss that may be given up to leave families out
 
 
-def plan_for(effort: str, rows: int, outputs: int) -> Plan:
+def plan_for(effort: str, rows: int, columns: int, outputs: int) -> Plan:
     """More rows earn richer families, and need fewer folds to judge and to average them."""
     if effort not in EFFORTS:
         raise ValueError(f"effort must be one of {', '.join(EFFORTS)}, not {effort!r}")
-    growth = float(np.clip(rows / 6000, 1, 64))
+    fast = effort == "fast"  # it stops growing richer sooner, or its time would outrun the rows
+    growth = float(np.clip(rows / 6000, 1, 6 if fast else 64))
     many_outputs = 1.5 if outputs > 8 else 1.0
 
     def trees(rate: float, most: int, leaves: int = 32) -> TreeFamily:
         return TreeFamily(
             leaves=int(leaves * min(growth, 10) ** 0.3),
-            rate=rate if rows < TALL else 0.6 * rate,
+            rate=rate if fast or rows < TALL else 0.6 * rate,
             most_trees=int(most * growth**0.3 * many_outputs),
             row_share=0.8 / min(growth, 10) ** 0.2,
         )
@@ -58,7 +61,7 @@ def plan_for(effort: str, rows: int, outputs: int) -> Plan:
         return RadialFamily(int(centres * min(growth, 6) ** 0.3))
 
     families: list[Family]
-    if effort == "fast":
+    if fast:
         families = [trees(0.17, 384), network(250), radial(256)]
         folds = 6 if rows < 400 else 2
     elif effort == "balanced":
@@ -68,5 +71,7 @@ def plan_for(effort: str, rows: int, outputs: int) -> Plan:
         families = [trees(0.07, 1536), network(1500), network(1500, 56, most_waved=0)]
         families += [*symmetric_trees(0.1, 1536), radial(1000), trees(0.12, 1024, leaves=6)]
         folds = 8 if rows < TALL else 4
+    small = replace(trees(0.1, 416), leaves=16, symmetric=True, column_share=1.0, gain_noise=0.2)
+    families += [ScreenedTrees(small, count) for count in SCREENS if columns >= 4 * count]
     dealt = folds if folds > 4 else 8 if rows < TALL else 20
     return Plan((*families, LinearFamily()), dealt, folds, 0.0 if effort == "best" else 0.006)

@@ -9,8 +9,9 @@ import numpy as np
 
 from distspace.estimators.tables.encoding import MOST_FLAGS, Encoder
 from distspace.models.tabular.family import Targets
+from distspace.models.tabular.screening import by_relevance
 from distspace.models.tabular.views import View
-from distspace.support.arrays import Array, blocks
+from distspace.support.arrays import Array
 
 MOST_DIRECTIONS = 4  # of a target with many outputs
 MOST_SMOOTH_INPUTS = 128
@@ -58,7 +59,8 @@ class FoldFeatures:
         lookups = np.array(code_columns, np.int32), starts, np.concatenate(tables)
 
         inputs = encoder.direct_columns(smooth=True)
-        inputs = inputs[_by_relevance(encoded, inputs, rows, residuals)]
+        if len(inputs) > MOST_SMOOTH_INPUTS:
+            inputs = by_relevance(encoded, inputs, rows, residuals)
         linear = np.sort(inputs[:MOST_PROJECTED_INPUTS])
         projection, intercepts, projected = _projection(encoded, linear, rows, residuals, targets)
         learned = np.concatenate([*effects, projected])
@@ -106,20 +108,6 @@ def _level_effects(
     return table / spread, values / spread
 
 
-def _by_relevance(encoded: Array, inputs: Array, rows: Array, residuals: Array) -> Array:
-    """The order of `inputs` by how much they, or their squares, explain alone."""
-    if len(inputs) <= MOST_SMOOTH_INPUTS:
-        return np.arange(len(inputs))
-    explained = np.zeros(len(inputs))
-    for block in blocks(len(inputs), len(rows)):
-        values = encoded[inputs[block]].take(rows, axis=1)
-        for signal in (values, values**2):
-            centred = signal - signal.mean(axis=1, keepdims=True)
-            share = ((centred @ residuals.T) ** 2).sum(axis=1) / ((centred**2).sum(axis=1) + 1)
-            explained[block] = np.maximum(explained[block], share)
-    return np.argsort(-explained, kind="stable")
-
-
 def _projection(
     encoded: Array, inputs: Array, rows: Array, residuals: Array, targets: Targets
 ) -> tuple[Array, Array, Array]:
@@ -127,16 +115,19 @@ def _projection(
     some = slice(None, None, -(-len(rows) // MOST_PROJECTED_ROWS))
     roots = np.sqrt(targets.weights[some]).astype(f32)
     values = encoded[np.ix_(inputs, rows[some])]
-    means = values @ roots**2 / (roots**2).sum()
-    values, wanted = (values - means[:, None]) * roots, residuals[:, some] * roots
+    shares = roots**2 / (roots**2).sum()
+    means, wanted = values @ shares, residuals[:, some]
+    values, wanted = (values - means[:, None]) * roots, (wanted - np.c_[wanted @ shares]) * roots
     spectrum, axes = np.linalg.eigh(values @ values.T)
     turned = axes.T @ values
     squares, moments = turned**2, wanted @ turned.T
     fits = []
     for penalty in 4.0 ** np.arange(-1, 8):
         shrink = 1 / (spectrum.clip(0) + f32(penalty))
-        leverage = np.minimum(shrink @ squares, 0.999)
-        apart = (moments * shrink @ turned - leverage * wanted) / (1 - leverage)
+        # The intercept has leverage too. Without it, a row of a wide table is minus the sum of the
+        # others, and so is its target: it would be "predicted" exactly.
+        unexplained = wanted - moments * shrink @ turned
+        apart = wanted - unexplained / np.maximum(1 - shrink @ squares - shares, f32(1e-6))
         fits.append((((apart - wanted) ** 2).sum(), moments * shrink @ axes.T, apart / roots))
     _, slopes, apart = min(fits, key=lambda fit: fit[0])
 

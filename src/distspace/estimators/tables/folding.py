@@ -36,7 +36,7 @@ def fold_table(
     if rows.counts.sum() < 2:
         raise ValueError("fitting needs two or more distinct rows of weight; there is 1 sample")
     outputs = int(y.max()) + 1 if y.dtype.kind == "i" else y[0].size
-    plan = plan_for(effort, len(rows.indices), outputs)
+    plan = plan_for(effort, len(rows.indices), len(values), outputs)
     if given is not None:
         return Folding(rows, _in_places(given, rows), plan)
 
