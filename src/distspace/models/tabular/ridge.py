@@ -69,7 +69,8 @@ def ridge_path(
         objective = (
             rows * targets.mean_loss(scores) + ridge * np.vdot(coefficients, coefficients) / 2
         )
-        direction, last_gradient, last_product = np.zeros_like(coefficients), 0.0, np.inf
+        direction = np.zeros(coefficients.shape, np.float32)  # float64 would copy the features
+        last_gradient, last_product = 0.0, np.inf
         for _ in range(1 if exact else steps):
             gradient = features @ targets.gradient(scores).T + ridge * coefficients
             scaled = factor.solve(gradient)
