@@ -99,7 +99,7 @@ class FittedTable:
 
         def predict_rows(rows: slice) -> Array:
             encoded = self.encoder.encode(values[:, rows])
-            return self.mixture.predict(padded(encoded).T)[: encoded.shape[1]]
+            return np.asarray(self.mixture.predict(padded(encoded).T)[: encoded.shape[1]])
 
         # An even number of equal chunks. Each is an odd number of vectors, because columns that
         # lie a power of two apart would compete for one place in the cache.

@@ -49,7 +49,7 @@ class NetworkFamily(Family):
     stages_share_components = False
 
     def grow(self, fold: Fold) -> NetworkPath:
-        some = slice(MOST_ROWS)  # the rows come in no order
+        some = slice(None, None, -(-len(fold.targets) // MOST_ROWS))
         fold = replace(fold, features=fold.features[:, some], targets=fold.targets.take(some))
         rng, rows, observations = fold.rng, len(fold.targets), fold.targets.weights.sum()
         waved = self._waved(fold)
