@@ -81,12 +81,13 @@ def test_more_effort_lowers_the_error():
     assert 0.9 < fast < best
 
 
-@pytest.mark.parametrize("looks", [1, 1500])
-def test_a_time_limit_keeps_only_what_was_grown_in_time(monkeypatch, looks):
+@pytest.mark.parametrize("share", [0.001, 0.8])
+def test_a_time_limit_keeps_only_what_was_grown_in_time(monkeypatch, share):
     clock = itertools.count()  # one second passes whenever the time is asked for
     monkeypatch.setattr(family, "time", SimpleNamespace(time=lambda: next(clock)))
     y = np.sign(X[:, 0]) + X[:, 1]
-    fit = ds.DistributionRegressor(time_limit=looks, cv=12, n_jobs=1).fit(X[:600], y[:600])
+    fit = ds.DistributionRegressor("fast", cv=12, n_jobs=1).fit(X[:600], y[:600])
+    fit.set_params(time_limit=share * next(clock)).fit(X[:600], y[:600])
     assert 100 <= np.isfinite(fit.oof_prediction_).sum() < 600
     assert fit.score(X, y) > 0.8
 
