@@ -20,7 +20,7 @@ import polars as pl
 import distspace as ds
 from benchmarks.measuring import clocked, cost, header, row, tenfold
 from distspace.cli import run
-from distspace.files.cells import Source
+from distspace.cli.reader.cells import Source
 from distspace.files.reader import read_table
 
 # The peers: what one would write in place of each command.

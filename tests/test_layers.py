@@ -13,9 +13,9 @@ LAYERS = [
     {"weighing"},
     {"mixture"},
     {"fitting"},
-    {"estimators"},
-    {"files", "plots"},
-    {"cli"},
+    {"tables", "stacking", "mixing"},
+    {"plots"},
+    {"cli", "files", "persistence"},
     {"__init__", "__main__"},
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}

@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks.tables.protocol import split_table, table_paths
-from distspace.estimators.stacking import stacking_weights
+from distspace.stacking import stacking_weights
 
 PENALTIES = 0, 0.3, 1, 3, 10, 30, 100
 TRAINING_ROWS = 200, 1000

@@ -7,7 +7,7 @@ from files import forms
 from sklearn import clone, metrics
 
 import distspace as ds
-from distspace.files import text
+from distspace.cli.reader import text
 
 FRAME = forms.FRAME
 FIT = "fit table.csv --target y -o new.dsm --effort fast"

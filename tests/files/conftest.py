@@ -3,9 +3,9 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from distspace.files import text
+from distspace.cli.reader import text
+from distspace.cli.reader.cells import Source
 from distspace.files.batches import read_batches
-from distspace.files.cells import Source
 from distspace.files.reader import read_table
 
 

@@ -13,7 +13,7 @@ from pinned import PINNED
 
 import distspace as ds
 from distspace.cli import run
-from distspace.files.model_file import FORMAT_VERSION
+from distspace.persistence.model_file import FORMAT_VERSION
 from distspace.support.stored import STORED_CLASSES
 
 

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from files import forms
 
-from distspace.files import delimited, parquet, plain, text
+from distspace.cli.reader import delimited, parquet, plain, text
 from distspace.files.reader import read_table
 
 

@@ -11,7 +11,7 @@ from polars.testing import assert_frame_equal
 
 import distspace as ds
 from distspace.cli import run
-from distspace.files.model_file import FORMAT_VERSION
+from distspace.persistence.model_file import FORMAT_VERSION
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))

@@ -10,9 +10,9 @@ from files.forms import FRAME
 from sklearn.model_selection import KFold
 
 import distspace as ds
-from distspace.files import model_file
-from distspace.files.model_file import file_bytes
 from distspace.losses import Squared
+from distspace.persistence import model_file
+from distspace.persistence.model_file import file_bytes
 from distspace.support.stored import STORED_CLASSES, UserCode
 
 X, LABELS = FRAME.drop("label"), FRAME["label"].to_numpy()

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import distspace as ds
-from distspace.files.model_file import file_bytes, file_parts
+from distspace.persistence.model_file import file_bytes, file_parts
 
 FORMAT_1 = Path(__file__).parent / "format-1"
 TRIALS = 200

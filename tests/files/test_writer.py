@@ -8,8 +8,8 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from distspace.files.atomic import check_output, replacing
-from distspace.files.writer import write_table
+from distspace.cli.writer import write_table
+from distspace.support.atomic import check_output, replacing
 
 
 def test_text_stays_text_and_numbers_stay_numbers(tmp_path):

@@ -5,8 +5,8 @@ from scipy import stats
 from scipy.special import softmax
 
 import distspace as ds
-from distspace.estimators.mixing.families import KERNELS
-from distspace.estimators.mixing.summary import summarised
+from distspace.mixing.families import KERNELS
+from distspace.mixing.summary import summarised
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import distspace as ds
-from distspace.estimators.stacking.folds import dealt_folds
+from distspace.stacking.folds import dealt_folds
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(200, 3))

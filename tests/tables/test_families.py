@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from distspace import DistributionClassifier, DistributionRegressor, Mixture
-from distspace.estimators.tables.efforts import plan_for
 from distspace.losses import Softmax, Squared
 from distspace.models.tabular.family import Fold, Targets
 from distspace.models.tabular.screening import ScreenedTrees
+from distspace.tables.efforts import plan_for
 
 FAMILIES = {family.name: family for family in plan_for("fast", 400, 3, 1).families}
 FAMILIES["symmetric trees"] = replace(FAMILIES["trees"], symmetric=True, leaves=8)

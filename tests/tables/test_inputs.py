@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 from distspace import DistributionClassifier, DistributionRegressor
-from distspace.estimators.tables.frames import infer_columns, read_table
+from distspace.tables.frames import infer_columns, read_table
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(500, 3))

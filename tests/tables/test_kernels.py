@@ -5,7 +5,6 @@ import pytest
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from distspace.estimators.tables.scales import Scales
 from distspace.losses import Logistic, Softmax, Squared
 from distspace.models.tabular import histograms, tree_search
 from distspace.models.tabular.boosting import TreeFamily
@@ -17,6 +16,7 @@ from distspace.models.tabular.radial import RadialBumps
 from distspace.models.tabular.ridge import ridge_path
 from distspace.models.tabular.soap import Soap
 from distspace.models.tabular.soft_trees import SoftTrees, leaf_sums
+from distspace.tables.scales import Scales
 
 f32 = np.float32
 

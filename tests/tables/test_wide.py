@@ -6,9 +6,9 @@ from sklearn.datasets import make_friedman1
 from sklearn.linear_model import Ridge
 
 from distspace import DistributionRegressor
-from distspace.estimators.tables.fold_features import _projection
 from distspace.losses import Squared
 from distspace.models.tabular.family import Targets
+from distspace.tables.fold_features import _projection
 
 
 @pytest.mark.parametrize("columns", [5, 400])

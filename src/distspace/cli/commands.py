@@ -18,10 +18,10 @@ from distspace.cli.options import (
     TablePath,
 )
 from distspace.cli.terminal import say
-from distspace.files.atomic import check_output
+from distspace.support.atomic import check_output
 
 if TYPE_CHECKING:
-    from distspace.files.cells import Source
+    from distspace.cli.reader.cells import Source
 
 app = typer.Typer(
     add_completion=False,
@@ -33,7 +33,7 @@ app = typer.Typer(
 
 def _source(context: typer.Context) -> "Source":
     """The command's table, with the options that say how to read it."""
-    from distspace.files.cells import Source
+    from distspace.cli.reader.cells import Source
 
     given = context.params
     return Source(

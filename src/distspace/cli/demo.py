@@ -9,9 +9,9 @@ import polars as pl
 from sklearn.datasets import load_breast_cancer
 
 from distspace.cli.evaluating import evaluate_file
+from distspace.cli.reader.cells import Source
 from distspace.cli.terminal import say
 from distspace.cli.training import fit_file
-from distspace.files.cells import Source
 
 
 def run_demo() -> None:

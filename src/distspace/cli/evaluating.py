@@ -8,13 +8,13 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
+from distspace.cli.reader.cells import Source
 from distspace.cli.table_model import TableModel
 from distspace.cli.terminal import aligned, figure, note, say
 from distspace.files.batches import read_batches
-from distspace.files.cells import Source
-from distspace.files.names import counted, listed
 from distspace.files.schema import Column
 from distspace.support.arrays import Array
+from distspace.support.names import counted, listed
 
 COVERAGE = 0.9
 _Answered: TypeAlias = Iterable[tuple[pl.Series, Array]]  # true values and answers, by batch

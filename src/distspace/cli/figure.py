@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from distspace.cli.terminal import printable
-from distspace.files.atomic import replacing
 from distspace.support.arrays import Array
+from distspace.support.atomic import replacing
 
 _COLOUR = "#2b6cb0"
 _STYLE: Any = {

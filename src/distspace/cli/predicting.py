@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from distspace.cli.reader.cells import Source
 from distspace.cli.table_model import TableModel
 from distspace.cli.terminal import note
+from distspace.cli.writer import check_format, write_table
 from distspace.files.batches import Batch, read_batches
-from distspace.files.cells import Source
-from distspace.files.writer import check_format, write_table
 from distspace.support.arrays import Array
 
 _REGRESSION_COLUMNS = ("prediction", "lower", "upper")

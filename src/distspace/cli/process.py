@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from distspace.cli.terminal import note
-from distspace.files.atomic import remove_unfinished
+from distspace.support.atomic import remove_unfinished
 
 
 def run(arguments: Sequence[str]) -> int:

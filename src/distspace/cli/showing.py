@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from distspace.cli.terminal import aligned, figure, say
-from distspace.files.model_file import read_model
+from distspace.persistence.model_file import read_model
 
 MOST_COLUMNS = 15
 _FIGURE_FORMATS = (".png", ".svg", ".pdf")

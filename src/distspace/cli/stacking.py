@@ -6,15 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from distspace.cli.reader.cells import Source
 from distspace.cli.terminal import figure, note
-from distspace.files.cells import Source
-from distspace.files.names import counted, listed
+from distspace.cli.writer import write_table
 from distspace.files.reader import Table, read_table
 from distspace.files.values import Values
-from distspace.files.writer import write_table
 from distspace.losses import as_loss, unit_free_loss
 from distspace.solver import solve_quietly
 from distspace.support.arrays import Array
+from distspace.support.names import counted, listed
 
 
 def stack_file(

@@ -7,10 +7,10 @@ from typing import Self
 
 import polars as pl
 
-from distspace.estimators.tables.fitted import FittedTable
-from distspace.files.model_file import read_model
 from distspace.files.schema import Column, Schema
+from distspace.persistence.model_file import read_model
 from distspace.support.arrays import Array
+from distspace.tables.fitted import FittedTable
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,18 @@ from typing import Any
 
 import polars as pl
 
+from distspace.cli.reader.cells import Source
 from distspace.cli.showing import score_lines
 from distspace.cli.terminal import aligned, figure, note, say
-from distspace.estimators.tables.classification import Classification
-from distspace.estimators.tables.limits import MAX_CLASSES, MAX_COLUMNS
-from distspace.estimators.tables.regression import Regression
-from distspace.estimators.tables.training import fit_table
-from distspace.files.cells import Source
 from distspace.files.dates import ORDER_NAMES
-from distspace.files.model_file import TABLE_ESTIMATORS, Saved, write_model
-from distspace.files.names import counted, listed
 from distspace.files.reader import Table, read_table
 from distspace.files.schema import Column
+from distspace.persistence.model_file import TABLE_ESTIMATORS, Saved, write_model
+from distspace.support.names import counted, listed
+from distspace.tables.classification import Classification
+from distspace.tables.limits import MAX_CLASSES, MAX_COLUMNS
+from distspace.tables.regression import Regression
+from distspace.tables.training import fit_table
 
 FEW_CLASSES = 20
 MOST_COLUMNS_LISTED = 100

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import polars as pl
 
-from distspace.files.cells import ROW, Source
+from distspace.cli.reader.cells import ROW, Source
+from distspace.cli.reader.sources import open_cells
 from distspace.files.conventions import Conventions
 from distspace.files.meaning import Quantities, as_dates, as_numbers
-from distspace.files.names import locate
 from distspace.files.schema import Column, Schema
-from distspace.files.sources import open_cells
 from distspace.files.usable import UsableRows
 from distspace.files.values import Values, kind_of, without_missing
 from distspace.support.arrays import blocks
+from distspace.support.names import locate
 
 
 class Batch(NamedTuple):

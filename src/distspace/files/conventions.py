@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from distspace.files.cells import Cells, Source
+from distspace.cli.reader.cells import Cells, Source
 from distspace.files.meaning import Quantities
 from distspace.files.schema import Column, Kind, Schema
 from distspace.files.values import without_missing

@@ -8,10 +8,10 @@ from functools import cached_property
 import polars as pl
 
 from distspace.files.dates import MAY_BE_DATE, ORDER_NAMES, are_seasons, read_clock, read_dates
-from distspace.files.names import listed
 from distspace.files.numbers import MAY_BE_NUMBER, has_leading_zeros, read_numbers
 from distspace.files.schema import Kind
 from distspace.files.values import Values
+from distspace.support.names import listed
 
 FEW_LEVELS = 10
 _GLANCE = 200  # distinct values that must hold a number or a date before the rest are tried

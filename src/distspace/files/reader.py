@@ -7,15 +7,15 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
-from distspace.files.cells import Source
+from distspace.cli.reader.cells import Source
+from distspace.cli.reader.sources import open_cells
 from distspace.files.conventions import Conventions
 from distspace.files.dates import read_iso_dates
 from distspace.files.meaning import Quantities, as_numbers, infer
-from distspace.files.names import listed, locate
 from distspace.files.schema import Column, Kind, Schema
-from distspace.files.sources import open_cells
 from distspace.files.usable import UsableRows
 from distspace.files.values import Values, kind_of, without_missing
+from distspace.support.names import listed, locate
 from distspace.support.threads import thread_map
 
 _UNNAMED = re.compile(r"|unnamed: ?\d+(\.\d+)*|\.\.\.\d+")

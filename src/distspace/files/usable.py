@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 import polars as pl
 
-from distspace.files.cells import ROW, filled
-from distspace.files.names import counted
+from distspace.cli.reader.cells import ROW, filled
 from distspace.files.values import Values, kind_of, without_missing
+from distspace.support.names import counted
 
 _TOTAL = re.compile(r"(grand total|totals?|sum|summe|gesamt):?")
 

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import polars as pl
 
-from distspace.files.names import tidy
 from distspace.files.schema import Kind
+from distspace.support.names import tidy
 
 COMMON_MISSING = ["", "NA", "N/A", "NaN", "NULL", "null", "?"]
 _MISSING = [

@@ -1,0 +1,125 @@
+"""What every file format gives the reader: a header, and the cells under it.
+
+Frames of cells start with `ROW`, the row's number as a spreadsheet shows it, or null for a blank
+line, and name their other columns by place ("0", "1", ...). A column is text unless the file, or
+its plain spelling, gives it a type.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from distspace.support.names import counted, name_key, tidy_name
+
+ROW = "row"
+HEADER_SEARCH_ROWS = 200
+_NUMBER = re.compile(r"[-\d., ]*\d")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A table's path ("-" is standard input), and whatever the user says of its form."""
+
+    path: Path
+    encoding: str | None = None
+    separator: str | None = None
+    sheet: str | None = None
+    decimal: str | None = None
+    dates: str | None = None
+    missing: tuple[str, ...] = ()
+
+
+class Cells(ABC):
+    """An open table.
+
+    Attributes:
+        names: The header. A column without a name has "".
+        separator: What separates the fields, or "" where nothing does.
+        decimal: The decimal mark of the columns that arrive as floats, in a file of text.
+        notes: What was passed over, for the user.
+    """
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self.separator = ""
+        self.decimal: str | None = None
+        self.notes: list[str] = []
+
+    @property
+    def header(self) -> list[str]:
+        """`names`, with "column 3" for a third column that has none."""
+        return [name or f"column {place + 1}" for place, name in enumerate(self.names)]
+
+    @abstractmethod
+    def batches(self, as_text: Collection[int]) -> Iterator[pl.DataFrame]:
+        """The rows in order, a bounded number at a time. Columns `as_text` keep their spelling."""
+
+    def whole(self, as_text: Collection[int]) -> pl.DataFrame:
+        """Every row."""
+        return pl.concat(self.batches(as_text))
+
+    def _take_header(self, records: Sequence[Sequence[str]], wanted: Collection[str]) -> int:
+        """Set `names`, and return the number of records up to and including the header."""
+        header = _header_row(records, wanted)
+        self.names = [tidy_name(name) for name in records[header]]
+        if above := sum(bool(_filled_width(record)) for record in records[:header]):
+            self.notes.append(f"skipped {counted(above, 'line')} above the header")
+        return header + 1
+
+
+def wanted_places(records: Sequence[Sequence[str]], wanted: Collection[str]) -> list[set[int]]:
+    """Where each record holds the wanted names."""
+    keys, found = set(map(name_key, wanted)), []
+    for record in records:
+        cells = map(str.strip, name_key("\1".join(record)).split("\1"))  # faster than cell by cell
+        places = {cell: place for place, cell in enumerate(cells)}
+        found.append({places[key] for key in keys & places.keys()})
+    return found
+
+
+def _header_row(records: Sequence[Sequence[str]], wanted: Collection[str]) -> int:
+    """The first full row that has the most `wanted` names; titles are shorter."""
+    widths, found = list(map(_filled_width, records)), wanted_places(records, wanted)
+    if not any(widths):
+        raise ValueError("the table is empty")
+    most = max(map(len, found))
+    rows = [row for row, width in enumerate(widths) if width and len(found[row]) == most]
+    usual = Counter(widths[row] for row in reversed(rows)).most_common(1)[0][0]
+    header = next(row for row in rows if widths[row] >= usual)
+    # A label may be spelled like a wanted name. It recurs in its column, or stands beside numbers.
+    alike = [row for row in rows if most and found[row] == found[header]]
+    if len(alike) > 2 or (alike and any(map(_NUMBER.fullmatch, records[header]))):
+        header = alike[0]
+    if len(alike) > 1 and header and widths[header - 1] >= widths[header]:
+        return _header_row(records, ())  # the header is above, and lacks the name
+    return header
+
+
+def _filled_width(record: Sequence[str]) -> int:
+    return next((place for place in range(len(record), 0, -1) if record[place - 1].strip()), 0)
+
+
+def filled(frame: pl.DataFrame) -> pl.Series:
+    """Marks the rows that hold anything."""
+    columns = map(frame.to_series, range(1, frame.width))
+    if any(column.dtype != pl.String and not column.has_nulls() for column in columns):
+        return pl.repeat(True, len(frame), eager=True)
+    text = pl.col(pl.String).str.contains(r"\S").fill_null(False)
+    marks = pl.any_horizontal(text, pl.exclude(pl.String).is_not_null())
+    return frame.drop(ROW).select(marks).to_series()
+
+
+def without_empty_end(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """The frames, less the empty rows that a spreadsheet saves below a table."""
+    waiting = pl.DataFrame(schema={ROW: pl.UInt32})
+    for frame in frames:
+        if end := sum(filled(frame).arg_true().tail(1) + 1):
+            frame = pl.concat([waiting, frame], how="diagonal") if len(waiting) else frame
+            end, waiting = end + len(waiting), waiting.clear()
+        yield frame[:end]
+        waiting = waiting.vstack(frame[end:][[ROW]])

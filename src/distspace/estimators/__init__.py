@@ -1,1 +1,0 @@
-"""scikit-learn estimators, stacking and mixing distributions: thin users of the engine."""

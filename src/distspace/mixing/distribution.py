@@ -1,0 +1,132 @@
+"""A fitted mixing distribution, and the posteriors under it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from distspace.mixing.kernels import Kernel, require
+from distspace.mixture import Mixture
+from distspace.models.bounded.integrated import BasisComponents
+from distspace.support.arrays import Array, Seed, blocks
+from distspace.support.stored import stored
+from distspace.support.threads import thread_map
+
+
+@stored("mixing/distribution")
+@dataclass(frozen=True, eq=False, repr=False)
+class MixingDistribution:
+    """A discrete distribution of `w`, for use as a prior. `distspace.plot` draws it.
+
+    The methods take observations as `npmle` does, with their `scale`, `exposure` or `trials`. Where
+    `npmle` was given one number for that, it is the default here.
+
+    Attributes:
+        mixture: The fitted `Mixture`. Its `loss` is the mean negative log-likelihood, its `gap` is
+            certified over the atoms that were tried last, and its `estimated_gap` is over all `w`.
+    """
+
+    mixture: Mixture
+    default: float | None
+    flat: bool  # one parameter, which results do not give an axis of its own
+
+    def __post_init__(self) -> None:
+        components = self.mixture.components
+        if not (isinstance(components, BasisComponents) and isinstance(components.model, Kernel)):
+            raise ValueError("a mixing distribution needs a mixture over a kernel")
+
+    def __repr__(self) -> str:
+        return f"<MixingDistribution of {len(self.weights)} atoms, loss {self.mixture.loss:.6g}>"
+
+    @property
+    def _components(self) -> Any:
+        return self.mixture.components
+
+    @property
+    def atoms(self) -> Array:
+        """The points of support, in order: (k,), or (k, p) for several parameters."""
+        return self._shaped(self._components.basis.centres)
+
+    @property
+    def weights(self) -> Array:
+        return self.mixture.weights
+
+    def sample(self, count: int, random_state: Seed = None) -> Array:
+        """Draws of `w`."""
+        return self._shaped(self.mixture.sample(count, random_state))
+
+    def log_likelihood(self, x: ArrayLike, **known: Any) -> Array:
+        """`log Σ_i α_i f(x | w_i)` for each row."""
+        return self._by_block(lambda _, marginal: marginal, x, known, possible=False)
+
+    def posterior(self, x: ArrayLike, **known: Any) -> Array:
+        """The probability of each atom given each row, (N, k)."""
+        return self._by_block(lambda posterior, _: posterior, x, known)
+
+    def posterior_mean(self, x: ArrayLike, **known: Any) -> Array:
+        """`E[w | x]` for each row."""
+        return self._by_block(lambda posterior, _: posterior @ self.atoms, x, known)
+
+    def posterior_interval(
+        self, x: ArrayLike, level: float = 0.95, **known: Any
+    ) -> tuple[Array, Array]:
+        """The ends of each row's equal-tailed interval, axis by axis.
+
+        It takes the fitted atoms for the truth. Where the true distribution is smooth, it covers
+        less often than `level`.
+        """
+        if not 0 < level < 1:
+            raise ValueError(f"level must lie between 0 and 1, not {level}")
+        tails = np.array([1 - level, 1 + level])[:, None] / 2
+
+        def ends(posterior: Array, _: Array) -> Array:
+            found = []
+            for axis in self._components.basis.centres.T:
+                order = np.argsort(axis)
+                below = np.cumsum(posterior[:, order[:-1]], axis=1)
+                found.append(axis[order][(below[:, None] < tails).sum(axis=2)])
+            return np.stack(found, axis=2)
+
+        both = self._shaped(self._by_block(ends, x, known))
+        return both[:, 0], both[:, 1]
+
+    def _shaped(self, values: Array) -> Array:
+        return values[..., 0] if self.flat else values
+
+    def _by_block(
+        self, function: Callable[[Array, Array], Array], x: Any, known: Any, possible: bool = True
+    ) -> Array:
+        """`function` of the rows' posteriors and log-likelihoods. `possible` rows have both."""
+        kernel, atoms = self._components.model, self._components.basis.centres
+        X, prior = checked_table(kernel, x, known, self.default), np.log(self.weights)
+
+        def of_block(rows: slice) -> Array:
+            joint = kernel.log_likelihoods(atoms, X[rows]) + prior
+            peaks = joint.max(axis=1)
+            if (lost := peaks == -np.inf).any() and possible:
+                row = rows.start + lost.argmax()
+                raise ValueError(f"row {row} has zero likelihood at every atom, so no posterior")
+            joint -= np.where(lost, 0, peaks)[:, None]
+            totals = np.maximum(np.exp(joint, out=joint).sum(axis=1), 1)
+            return function(joint / totals[:, None], peaks + np.log(totals))
+
+        return np.concatenate(
+            thread_map(of_block, blocks(len(X), len(atoms), 1 << 16), kernel.n_jobs)
+        )
+
+
+def checked_table(kernel: Kernel, x: Any, known: dict[str, Any], default: float | None) -> Array:
+    """The kernel's rows, from observations and what is known of them."""
+    for name in known.keys() - {kernel.known}:
+        takes = f"; it takes {kernel.known}" if kernel.known else ""
+        raise TypeError(f"this kernel has no argument {name!r}{takes}")
+    given = known.get(str(kernel.known), default)
+    if kernel.known and given is None:
+        raise ValueError(f"give {kernel.known} for these observations")
+    x = np.atleast_1d(np.asarray(x, dtype=np.float64))
+    if x.ndim > 2 or not x.size:
+        raise ValueError(f"x has shape {x.shape}; expected (rows,) or (rows, columns), not empty")
+    require("x", x, np.isfinite(x), "finite")
+    return kernel.table(x, given)

@@ -1,0 +1,92 @@
+"""`npmle`: prepare the rows, and call `fit`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from distspace.fitting import fit
+from distspace.mixing.distribution import MixingDistribution, checked_table
+from distspace.mixing.families import KERNELS, Family
+from distspace.mixing.kernels import Kernel
+from distspace.mixing.own import OwnKernel
+from distspace.mixing.summary import merged, summarised
+from distspace.mixture import Mixture
+from distspace.models.bounded.integrated import BasisComponents
+from distspace.support.arrays import Array, Seed, checked_sample_weight
+
+
+def npmle(
+    x: ArrayLike,
+    kernel: str | Callable[[Array, Array], ArrayLike] = "normal",
+    *,
+    bounds: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    tol: float = 1e-8,
+    max_steps: int | None = None,
+    progress: bool = True,
+    random_state: Seed = 0,
+    **known: Any,
+) -> MixingDistribution:
+    """The distribution `ρ` that maximises `Σ log ∫ f(x | w) dρ(w)`. It needs no grid.
+
+    Args:
+        x: The observations, (N,), or (N, p) for `p` parameters that are observed independently.
+        kernel: "normal", `x ~ N(w, scale²)`; "normal_scale", `x ~ N(0, w² + scale²)`; "poisson",
+            `x ~ Poisson(w·exposure)`; "binomial", `x ~ Binomial(trials, w)`; or a function of `w`,
+            (k, p), and `x`, (N, d), that returns log-likelihoods, (N, k).
+        bounds: One (low, high) a parameter. Only a kernel of your own needs them.
+        sample_weight: The rows' weights.
+        tol: Growth ends when rounds raise the mean log-likelihood by less than about this.
+            A fit to a summary of the rows is kept if its estimated gap is under 1,000 times this.
+        max_steps: The most rounds of growth.
+        progress: Show a progress bar, if standard error is a terminal.
+        random_state: Seeds the search.
+        known: The kernel's `scale`, `exposure` or `trials`: one number, one a row, or one an entry.
+    """
+    if not callable(kernel) and kernel not in KERNELS:
+        raise ValueError(f"unknown kernel {kernel!r}; give a function or one of {list(KERNELS)}")
+    model = OwnKernel(function=kernel) if callable(kernel) else KERNELS[kernel]()
+    X = checked_table(model, x, known, model.default)
+    weight = checked_sample_weight(sample_weight, len(X))
+    X, weight = merged(X[weight > 0], weight[weight > 0])
+    model = model.bounded(X, bounds)
+    grow = partial(_grown, model, tol=tol, progress=progress, random_state=random_state)
+    summary = summarised(model, X, weight) if isinstance(model, Family) else (X, weight)
+    if len(X) > 500 + 2 * len(summary[0]):
+        # Grow on the summary, then weigh and check the atoms on the rows themselves.
+        rough = grow(*summary, max_steps=max_steps)
+        mixture = replace(grow(X, weight, init=rough, max_steps=0), stopped=rough.stopped)
+        if (mixture.estimated_gap or 0) > 1e3 * tol:
+            mixture = grow(X, weight, init=mixture, max_steps=max_steps)
+    else:
+        mixture = grow(X, weight, max_steps=max_steps)
+    given = known.get(str(model.known), model.default)
+    default = float(given) if given is not None and np.ndim(given) == 0 else None
+    flat = len(model.bounds) == 1 and (callable(kernel) or np.ndim(x) == 1)
+    return MixingDistribution(mixture, default, flat)
+
+
+def _grown(model: Kernel, X: Array, weight: Array, **options: Any) -> Mixture:
+    """The fit, with its atoms in order and its loss in the likelihood's own unit."""
+    peaks = model.modes(X)[1]
+    for row in X[~np.isfinite(peaks)]:
+        raise ValueError(f"no parameter within the bounds explains the row {row.tolist()}")
+    inputs = np.column_stack([X, peaks])
+    mixture = fit(model, inputs, loss="log_score", sample_weight=weight, **options)
+    assert isinstance(mixture.components, BasisComponents)
+    assert mixture.loss is not None
+    basis = mixture.components.basis
+    order = np.lexsort(basis.centres.T[::-1])
+    shift = float(np.average(peaks, weights=weight))
+    return replace(
+        mixture,
+        components=model.paired(basis.take(order)),
+        weights=mixture.weights[order],
+        loss=mixture.loss - shift,
+        history=mixture.history and replace(mixture.history, loss=mixture.history.loss - shift),
+        rows=None,
+    )

@@ -1,0 +1,64 @@
+"""Likelihoods `f(x | w)` as models. A row of `X` holds an observation and what is known of it."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from distspace.mixing.search import ModeSearch
+from distspace.models.base import Rows, Search
+from distspace.models.bounded import BoundedModel
+from distspace.support.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel(BoundedModel):
+    """As a model, `u_w(x) = f(x | w) / exp(peak)`, with each row's peak as its last input.
+
+    Attributes:
+        known: The argument that gives what is known of each row, such as its standard error.
+        default: Its value when it is not given; None where it must be.
+        n_jobs: The threads that may call it at once; None is every core.
+    """
+
+    box: Array | None = None
+    known: ClassVar[str | None] = None
+    default: ClassVar[float | None] = None
+    n_jobs: ClassVar[int | None] = None
+
+    @abstractmethod
+    def table(self, x: Array, known: Any) -> Array:
+        """Checked rows, from observations (N,) or (N, d)."""
+
+    @abstractmethod
+    def log_likelihoods(self, w: Array, X: Array) -> Array:
+        """`log f(x | w)` for `w`, (k, p): of shape (N, k)."""
+
+    @abstractmethod
+    def modes(self, X: Array) -> tuple[Array, Array]:
+        """The `w` within bounds that explains each row best, and the log-likelihood there."""
+
+    @abstractmethod
+    def bounded(self, X: Array, bounds: Any) -> Self:
+        """This kernel on `bounds`, or else on a box that holds the maximum for `X`."""
+
+    @property
+    def bounds(self) -> Array:
+        if self.box is None:
+            raise ValueError("a kernel gets its bounds from npmle")
+        return self.box
+
+    def evaluate(self, w: Array, X: Array) -> Array:
+        ratios = self.log_likelihoods(w, X[:, :-1]) - X[:, -1:]
+        # The floor is far below any row's share; it keeps `exp` off its slow path for underflow.
+        return np.asarray(np.exp(np.maximum(ratios, -300, out=ratios), out=ratios))
+
+    def search(self, rows: Rows, rng: np.random.Generator) -> Search:
+        return ModeSearch(self, rows, rng, self.modes(rows.X[:, :-1])[0], self.n_jobs)
+
+
+def require(name: str, values: Array, good: Array, wanted: str) -> None:
+    if not good.all():
+        place = tuple(np.argwhere(~good)[0])
+        raise ValueError(f"{name} must be {wanted}; row {place[0]} is {values[place]}")

@@ -1,0 +1,171 @@
+"""`save` and `load`: safetensors files whose metadata describes the object that they hold."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+import distspace
+from distspace.files.schema import Schema
+from distspace.losses import Loss
+from distspace.persistence.packing import MissingCodeError, Packer, can_pack, unpack
+from distspace.support.arrays import Array
+from distspace.support.atomic import replacing
+from distspace.support.stored import STORED_CLASSES
+
+FORMAT_VERSION = 1
+TABLE_ESTIMATORS = ("DistributionRegressor", "DistributionClassifier")
+_SIGNS_OF_WRONG_CONTENT = (
+    ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Saved:
+    """The content of a model file.
+
+    Attributes:
+        estimator: For a fitted table, the name of the class that `parameters` belong to.
+    """
+
+    fitted: Any
+    schema: Schema | None
+    estimator: str | None = None
+    parameters: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        kind = type(self.fitted)
+        if kind not in STORED_CLASSES.values():
+            raise ValueError("it holds nothing fitted")
+        if not isinstance(self.schema, Schema | None) or not isinstance(self.parameters, dict):
+            raise ValueError("its schema or its parameters are of another type")
+        if self.estimator is None:
+            return
+        if kind is not STORED_CLASSES.get("table/fitted"):
+            raise ValueError("its estimator holds no fitted table")
+        if self.estimator != TABLE_ESTIMATORS[bool(self.fitted.labels)]:
+            raise ValueError(f"its table was not fitted by a {self.estimator!r}")
+        names = [column.name for column in self.fitted.encoder.columns]
+        if self.schema and [column.name for column in self.schema.features] != names:
+            raise ValueError("its columns are not those of its schema")
+
+
+def save(fitted: Any, path: str | os.PathLike[str]) -> None:
+    """Write a `Mixture`, a mixing distribution or a fitted table estimator to `path`.
+
+    The file appears whole or not at all. It holds no code: a model or a loss of your own is left
+    out, and must be given again to `load`.
+    """
+    name = type(fitted).__name__
+    if name in TABLE_ESTIMATORS and type(fitted) is getattr(distspace, name):
+        if not hasattr(fitted, "fitted_"):
+            raise ValueError(f"this {name} is not fitted yet; call fit before save")
+        # A splitter or a generator matters only to refitting, and is left at its default.
+        parameters = {key: value for key, value in fitted.get_params().items() if can_pack(value)}
+        write_model(Saved(fitted.fitted_, None, name, parameters), Path(path))
+    elif type(fitted) in STORED_CLASSES.values():
+        write_model(Saved(fitted, None), Path(path))
+    else:
+        raise TypeError(
+            f"cannot save a {name}: a model file holds a Mixture, a mixing distribution, "
+            f"a {' or a '.join(TABLE_ESTIMATORS)}"
+        )
+
+
+def load(path: str | os.PathLike[str], model: Any = None, loss: Loss | None = None) -> Any:
+    """Read what `save` wrote. Nothing in the file is run.
+
+    Args:
+        path: The model file.
+        model: The model, where it is your own code. A mixture over several such models takes a
+            list of them, in the order of its parts.
+        loss: The loss, where the saved object holds one of your own.
+
+    Raises:
+        ValueError: The file is damaged, is not a model file, or has a newer format.
+    """
+    saved = read_model(Path(path), model, loss)
+    if saved.estimator is None:
+        return saved.fitted
+    with _refusing(Path(path)):
+        estimator = getattr(distspace, saved.estimator)(**saved.parameters)
+    estimator.fitted_ = saved.fitted
+    return estimator
+
+
+def write_model(saved: Saved, path: Path) -> None:
+    """Write the file, whole or not at all."""
+    packer = Packer()
+    content = vars(saved) if saved.estimator else {"fitted": saved.fitted, "schema": saved.schema}
+    data = file_bytes({key: packer.pack(value) for key, value in content.items()}, packer.arrays)
+    with replacing(path) as file:
+        file.write(data)
+
+
+def read_model(path: Path, model: Any = None, loss: Loss | None = None) -> Saved:
+    """What `write_model` wrote. No estimator is made, so scikit-learn is not imported."""
+    packed, arrays = file_parts(path)
+    supplied = {"model": _as_list(model), "loss": _as_list(loss)}
+    with _refusing(path):
+        return Saved(**{key: unpack(value, arrays, supplied) for key, value in packed.items()})
+
+
+@contextmanager
+def _refusing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except MissingCodeError as error:
+        raise ValueError(f"{path} {error}") from None
+    except _SIGNS_OF_WRONG_CONTENT as error:
+        raise ValueError(f"{path} is not a valid model: {error}") from error
+
+
+def _as_list(given: Any) -> list[Any]:
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+
+
+def file_bytes(packed: dict[str, Any], arrays: dict[str, Array]) -> bytes:
+    """The file that holds this packed content."""
+    header = {"format": FORMAT_VERSION, "sha256": _checksum(packed, arrays), "content": packed}
+    return safetensors.numpy.save(arrays, {"distspace": json.dumps(header, separators=(",", ":"))})
+
+
+def file_parts(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The packed content and the arrays of an undamaged file of a known format."""
+    path.open("rb").close()  # so that a missing or forbidden file raises the usual error
+    try:
+        with safe_open(path, framework="numpy") as file:
+            header = json.loads((file.metadata() or {})["distspace"])
+            newer = header["format"] > FORMAT_VERSION
+            arrays = {} if newer else {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        intact = newer or (
+            header["format"] == FORMAT_VERSION
+            and header["sha256"] == _checksum(header["content"], arrays)
+        )
+    except (SafetensorError, KeyError, RecursionError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"{path} is not a distspace model file, or is cut short or damaged"
+        ) from error
+    if newer:
+        raise ValueError(
+            f"{path} has format {header['format']}, and this version of distspace reads up to "
+            f"format {FORMAT_VERSION}; upgrade distspace"
+        )
+    if not intact:
+        raise ValueError(f"{path} is damaged: its checksum does not match its content")
+    return header["content"], arrays
+
+
+def _checksum(packed: dict[str, Any], arrays: dict[str, Array]) -> str:
+    digest = hashlib.sha256(json.dumps(packed).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+        digest.update(array.data)
+    return digest.hexdigest()

@@ -1,0 +1,162 @@
+"""What the regressor and the classifier share."""
+
+import copy
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_array, check_is_fitted
+
+from distspace.mixture import Mixture
+from distspace.models.base import require_count
+from distspace.support.arrays import Array
+from distspace.support.threads import thread_count
+from distspace.tables.columns import Column
+from distspace.tables.distilling import distilled
+from distspace.tables.frames import in_fitted_order, is_frame, read_table
+from distspace.tables.tasks import Task
+from distspace.tables.training import fit_table
+
+
+class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
+    """The fitted state is the one attribute `fitted_`; the others are views of it."""
+
+    effort: str
+    cv: Any
+    time_limit: float | None
+    n_jobs: int | None
+    random_state: Any
+    verbose: bool
+
+    @abstractmethod
+    def _task(self, y: Any) -> Task: ...
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: ArrayLike | None = None, groups: Any = None
+    ) -> Self:
+        """Fit to a table.
+
+        Args:
+            X: An array, sparse matrix, or pandas or Polars frame, with numbers, booleans, text,
+                categories, dates and missing values as they come.
+            y: One target a row.
+            sample_weight: One weight a row. A weight of 2 is the same as the row twice.
+            groups: Rows of one group are held out together.
+        """
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
+        self.fitted_, self.oof_prediction_ = fit_table(
+            _as_table(X),
+            self._task(y),
+            sample_weight,
+            groups,
+            effort=self.effort,
+            cv=self.cv,
+            time_limit=self.time_limit,
+            n_jobs=self.n_jobs,
+            random_state=self.random_state,
+            verbose=self.verbose,
+        )
+        return self
+
+    def _checked(self, X: Any) -> Any:
+        """`X` as a table with the fitted columns, in their order."""
+        check_is_fitted(self)
+        wanted = [column.name for column in self.columns_]
+        table = in_fitted_order(_as_table(X), wanted, required=self.fitted_.named)
+        if table.shape[1] != len(wanted):
+            raise ValueError(
+                f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{len(wanted)} features as input"
+            )
+        return table
+
+    def _predict(self, X: Any) -> Array:
+        table = self._checked(X)
+        return self.fitted_.answers(table, self.n_jobs)
+
+    def compress(self, count: int, X: Any) -> Self:
+        """A copy with at most `count` components: soft trees grown to predict as this one does.
+
+        `X` holds rows like those to be predicted, such as the training rows. The copy's
+        `mixture_.compression_error` is how far the mean moved (root mean square) on a tenth of
+        them that the trees did not grow on. Its out-of-fold figures remain this estimator's.
+        """
+        require_count("the number of components", count)
+        values, small = read_table(self._checked(X), self.columns_), copy.copy(self)
+        small.fitted_ = distilled(self.fitted_, int(count), values, thread_count(self.n_jobs))
+        return small
+
+    def encode(self, X: Any) -> Array:
+        """The encoded columns, which are what `mixture_.predict` takes."""
+        table = self._checked(X)
+        return self.fitted_.encode(table)
+
+    @property
+    def mixture_(self) -> Mixture:
+        """The learned distribution. Its mean is the prediction, as logits for a classifier."""
+        return self.fitted_.mixture
+
+    @property
+    def columns_(self) -> tuple[Column, ...]:
+        return self.fitted_.encoder.columns
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.columns_)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        if not self.fitted_.named:
+            raise AttributeError("feature_names_in_ needs a fit on a frame with named columns")
+        return np.array([column.name for column in self.columns_], dtype=object)
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each column's share of the variation in the prediction."""
+        return self.fitted_.importances
+
+    @property
+    def family_weights_(self) -> dict[str, float]:
+        return dict(zip(self.fitted_.families, self.fitted_.family_weights.tolist(), strict=True))
+
+    @property
+    def oof_error_(self) -> float:
+        """RMSE or log-loss, out of fold."""
+        return self.fitted_.error
+
+    @property
+    def baseline_error_(self) -> float:
+        """The same error, of the best constant."""
+        return self.fitted_.baseline_error
+
+    @property
+    def oof_score_(self) -> float:
+        """R² or accuracy, out of fold."""
+        return self.fitted_.score
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "fitted_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags
+
+
+def _as_table(X: Any) -> Any:
+    """`X` as a data frame, a CSR matrix or an array, with at least one row and column."""
+    if is_frame(X):
+        if 0 in X.shape:
+            raise ValueError(f"X has {X.shape[0]} rows and {X.shape[1]} columns; it needs both")
+        return X
+    if hasattr(X, "collect"):
+        raise ValueError("X is a lazy frame; call its collect() first")
+    if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
+        X = np.array(X, dtype=object)
+    return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)

@@ -1,0 +1,81 @@
+"""The regressor."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_array
+
+from distspace.support.arrays import Array
+from distspace.tables.base import TableEstimator
+from distspace.tables.partitions import by_partition
+from distspace.tables.regression import Regression
+
+
+class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[misc]
+    """A mixture of soft trees, radial bumps, networks and linear models, weighed out of fold.
+
+    Args:
+        effort: "fast", "balanced" or "best".
+        loss: "squared", "huber" (robust to outliers in `y`), "quantile" or "poisson" (counts).
+        quantile: The level that the quantile loss estimates.
+        cv: A number of folds, a scikit-learn splitter or a list of splits. None suits the size.
+        time_limit: Seconds after which growth stops and what has grown is weighed.
+        n_jobs: Threads; None is every core. The model does not depend on it.
+        random_state: The same seed gives the same model.
+        verbose: Show a progress bar on a terminal.
+
+    Attributes:
+        oof_prediction_: Each training row's prediction by the fold that held it out; NaN where
+            none did. Model files leave it out.
+    """
+
+    def __init__(
+        self,
+        effort: str = "balanced",
+        *,
+        loss: str = "squared",
+        quantile: float = 0.5,
+        cv: Any = None,
+        time_limit: float | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.effort = effort
+        self.loss = loss
+        self.quantile = quantile
+        self.cv = cv
+        self.time_limit = time_limit
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @by_partition
+    def predict(self, X: Any) -> Array:
+        """One value a row, or one row of values where `y` had several columns."""
+        return self._predict(X)
+
+    @by_partition
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
+        """Conformal bounds, (N, 2) or (N, outputs, 2), from the out-of-fold residuals.
+
+        They hold the target at about the rate `coverage` on average over rows like the training
+        rows, not for each row. They are infinite where there were too few residuals to say.
+        """
+        return self.predict_with_interval(X, coverage)[1]
+
+    def predict_with_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
+        """`predict` and `predict_interval`, for the price of one."""
+        prediction = self.predict(X)
+        return prediction, self.fitted_.interval(prediction, coverage)
+
+    def _task(self, y: Any) -> Regression:
+        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        return Regression(y, self.loss, self.quantile)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags

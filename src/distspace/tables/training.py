@@ -1,0 +1,82 @@
+"""From a table and its targets to a `FittedTable`. The estimators and the command share this."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from distspace.models.tabular.family import Deadline
+from distspace.support.arrays import Array, checked_sample_weight
+from distspace.support.progress import progress_bar
+from distspace.support.threads import thread_count
+from distspace.tables.crossfit import Crossfit
+from distspace.tables.encoding import Encoder, common_levels
+from distspace.tables.fitted import FittedTable, answers_from
+from distspace.tables.folding import fold_table
+from distspace.tables.frames import column_labels, infer_columns, read_table
+from distspace.tables.problem import Problem
+from distspace.tables.tasks import Task
+
+
+def fit_table(
+    table: Any,
+    task: Task,
+    sample_weight: ArrayLike | None = None,
+    groups: Any = None,
+    *,
+    effort: str = "balanced",
+    cv: Any = None,
+    time_limit: float | None = None,
+    n_jobs: int | None = None,
+    random_state: Any = 0,
+    verbose: bool = False,
+) -> tuple[FittedTable, Array]:
+    """The fit, and each row's out-of-fold answers. `table` is a frame, an array or a CSR matrix."""
+    deadline, jobs, seed = Deadline.after(time_limit), thread_count(n_jobs), _seed(random_state)
+    if len(task.y) != table.shape[0]:
+        raise ValueError(f"X has {table.shape[0]} rows, but y has {len(task.y)}")
+    weights = checked_sample_weight(sample_weight, len(task.y))
+    columns = infer_columns(table)
+    values = np.ascontiguousarray(read_table(table, columns))
+    columns = common_levels(columns, values, task.y, weights)
+    rows, splits, plan = fold_table(values, task.y, weights, groups, cv, effort, seed)
+
+    values, weights = values.take(rows.indices, axis=1), rows.scaled_weights()
+    encoder, scaled = Encoder.fit(columns, values), task.standardised(rows.indices, weights)
+    problem = Problem(encoder, encoder.encode(values), scaled.targets, splits, seed, deadline)
+    del values
+    try:
+        with progress_bar("Fitting", verbose) as report:
+            crossfit = Crossfit.run(problem, plan.families, plan.tolerance, jobs, report)
+    finally:
+        deadline.at = 0  # after Ctrl-C or an error, the other threads stop too
+
+    held = crossfit.held_rows
+    centred = scaled.unit * scaled.targets.prediction(crossfit.blend.held_scores())
+    centre = task.centre(scaled, rows.indices[held], centred, weights[held])
+    answers = answers_from(centre + centred, scaled.loss, task.labels)
+    families = crossfit.family_weights()
+    fitted = FittedTable(
+        encoder=encoder,
+        mixture=crossfit.mixture(centre, scaled.unit),
+        loss=scaled.loss,
+        named=any(isinstance(label, str) for label in column_labels(table)),
+        labels=task.labels,
+        families=tuple(families),
+        family_weights=np.array(list(families.values())),
+        **task.assess(rows.indices[held], answers, weights[held])._asdict(),
+    )
+    by_row = np.full((len(rows.indices) + 1, *answers.shape[1:]), np.nan)  # the last, for no weight
+    by_row[held] = answers
+    return fitted, by_row[rows.owners]
+
+
+def _seed(random_state: Any) -> int:
+    """None is NumPy's global state, as in scikit-learn."""
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    if isinstance(random_state, int | np.integer):
+        random_state = np.random.RandomState(random_state)
+    if not isinstance(random_state, np.random.RandomState | None):
+        raise ValueError(f"random_state must be an integer or a generator, not {random_state!r}")
+    return int((random_state or np.random).randint(2**31))
