@@ -20,8 +20,8 @@ import polars as pl
 import distspace as ds
 from benchmarks.measuring import clocked, cost, header, row, tenfold
 from distspace.cli import run
+from distspace.cli.loading import load_table
 from distspace.cli.reader.cells import Source
-from distspace.files.reader import read_table
 
 # The peers: what one would write in place of each command.
 CATBOOST = """
@@ -167,7 +167,7 @@ def read():
     csv = functools.partial(pl.read_csv, path, try_parse_dates=True)
 
     def case(name, peer=csv, repeats=5):
-        compare(name, lambda: read_table(Source(path), "target"), peer, repeats)
+        compare(name, lambda: load_table(Source(path), "target"), peer, repeats)
 
     header("Table", "Seconds", "Polars", "Ratio")
     for name, plain in {

@@ -23,3 +23,4 @@ from .stacking import StackingClassifier as StackingClassifier
 from .stacking import StackingRegressor as StackingRegressor
 from .tables import DistributionClassifier as DistributionClassifier
 from .tables import DistributionRegressor as DistributionRegressor
+from .tables.schema.columns import ColumnWarning as ColumnWarning

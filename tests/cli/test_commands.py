@@ -173,6 +173,11 @@ def test_demo_beats_a_constant_and_leaves_nothing(cli, folder):
         ("fit absent.csv --target label -o label.dsm", "absent.csv: No such file"),
         ("fit clean.csv --target lable -o label.dsm", "did you mean 'label'?"),
         ("fit clean.csv --target label --ignore label -o new.dsm", "cannot be ignored"),
+        ("fit clean.csv --target price -o n.dsm --quantile .1 --quantile .9", "more than once"),
+        ("fit clean.csv --target price --target label -o new.dsm", "more than once"),
+        ("fit clean.csv --target price -o new.dsm --category zip --number zip", "to both"),
+        ("fit clean.csv --target price -o new.dsm --category zip --ignore zip", "both ignored"),
+        ("predict label.dsm clean.csv --coverage 0.5", "this model has classes"),
         ("fit clean.csv --target sold -o new.dsm", "holds dates"),
         ("fit clean.csv --target city --task regression -o new.dsm", "holds numbers, but row 2"),
         ("fit clean.csv --target price --task classification -o new.dsm", "continuous"),
@@ -206,3 +211,30 @@ def test_bad_input_gets_one_line(line, message, refusal):
 def test_bad_targets(y, message, refusal):
     write_target(y)
     assert message in refusal(FIT)
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "classes", "said"),
+    [
+        (["NA", "EU", "AS"], "", ["AS", "EU", "NA"], ""),
+        (["NA", "EU", "AS"], "--missing NA", ["AS", "EU"], "10 rows with no target"),
+        (["NA", "yes", "no"], "", ["no", "yes"], "name the target with --category"),
+        (["NA", "Asia", "Europe"], "--category y", ["Asia", "Europe", "NA"], ""),
+    ],
+)
+def test_na_in_a_target(labels, options, classes, said, cli):
+    write_target(labels * 10)
+    assert said in cli(f"{FIT} {options}").err
+    assert ds.load("new.dsm").classes_.tolist() == classes
+    assert figures(cli("evaluate new.dsm table.csv").out)["Rows"] == 10 * len(classes)
+
+
+def test_columns_of_no_use_are_said(cli):
+    FRAME.with_columns(y="price", same=1, id=pl.format("r{}", pl.row_index())).write_csv(
+        "table.csv"
+    )
+    errors = cli(FIT).err
+    assert "distspace: learned nothing from 'same'" in errors
+    assert "distspace: learned nothing from the values of 'id'" in errors
+    FRAME.with_columns(same=1, id=1, city=pl.lit("Lima")).write_csv("table.csv")
+    assert "distspace: no value in column 'city'" in cli("predict new.dsm table.csv").err

@@ -3,10 +3,9 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
+from distspace.cli.loading import decode, load_table, read_batches
 from distspace.cli.reader import text
 from distspace.cli.reader.cells import Source
-from distspace.files.batches import read_batches
-from distspace.files.reader import read_table
 
 
 @pytest.fixture
@@ -27,8 +26,8 @@ def column(source):
 
     def read(cells, separator=";", **options):
         lines = (f'"{cell}"{separator}{row % 2}\n' for row, cell in enumerate(cells))
-        table = read_table(source(f"x{separator}y\n" + "".join(lines), **options), "y")
-        return table.schema.features[0], table.features["x"].to_list()
+        table = load_table(source(f"x{separator}y\n" + "".join(lines), **options), "y")
+        return table.schema.columns[0], table.features["x"].to_list()
 
     return read
 
@@ -38,12 +37,9 @@ def follow(source):
     """Reads a table by the schema of another."""
 
     def read(data, trained, **options):
-        texts = trained.features.select(pl.col(pl.String))
-        levels = {cells.name: cells.drop_nulls().unique().to_list() for cells in texts}
-        batches = read_batches(
-            source(data, **options), replace(trained.schema, target=None), levels, []
-        )
-        return pl.concat(batch.values for batch in batches)
+        schema = replace(trained.schema, target=None)
+        batches = read_batches(source(data, **options), schema, [])
+        return pl.concat(pl.DataFrame(map(decode, schema.columns, b.values)) for b in batches)
 
     return read
 

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -10,18 +9,19 @@ import polars as pl
 import pytest
 from files import forms
 
-from distspace.cli.reader import delimited, parquet, plain, text
-from distspace.files.reader import read_table
+from distspace.cli.loading import load_table
+from distspace.cli.reader import parquet, text
+from distspace.tables.schema import text as schema_text
 
 
 @pytest.fixture
 def trained(source):
-    return read_table(source(forms.text()), "label")
+    return load_table(source(forms.text()), "label")
 
 
 @pytest.mark.parametrize("form", ["thousands points", "dates like %d/%m/%Y", "currency"])
 def test_one_row_reads_like_many(form, source, follow):
-    table = read_table(source(forms.FORMS[form]), "label")
+    table = load_table(source(forms.FORMS[form]), "label")
     header, *lines = forms.FORMS[form].splitlines(keepends=True)
     for line, row in list(zip(lines, table.features.rows(), strict=True))[:12]:
         assert follow(header + line, table).rows() == [row]
@@ -38,7 +38,7 @@ def test_columns_match_by_name(trained, follow):
     data = "NEW,extra,Zip,sold,Floor_Area,city,price\n1,?,501,,7,KÖLN,\n0,x,9,,,Lima,2\n"
     assert follow(data, trained).rows() == [
         (None, "Köln", 7, None, "00501", 1),
-        (2, "Lima", None, None, "9", 0),
+        (2, None, None, None, None, 0),
     ]
 
 
@@ -63,14 +63,14 @@ def test_every_missing_column_is_named(trained, follow):
 
 
 def test_the_stored_date_order_binds_until_an_option_lifts_it(source, follow):
-    table = read_table(source("day,y\n31/01/2024,1\n"), "y")
+    table = load_table(source("day,y\n31/01/2024,1\n"), "y")
     with pytest.raises(ValueError, match="day first, but row 3 is '01/31/2024'"):
         follow("day\n01/02/2024\n01/31/2024\n", table)
     assert follow("day\n01/02/2024\n", table, dates="mdy").item() == datetime(2024, 1, 2)
 
 
 def test_dotted_dates_from_another_program_are_not_taken_for_month_first(source, follow):
-    table = read_table(source("day,y\n1/31/2024,1\n"), "y")
+    table = load_table(source("day,y\n1/31/2024,1\n"), "y")
     with pytest.raises(ValueError, match="'day' is ambiguous"):
         follow("day;id\n01.02.2024;1\n", table)
     assert follow("day;id\n01.02.2024;1\n13.02.2024;2\n", table)[0, 0] == datetime(2024, 2, 1)
@@ -79,13 +79,13 @@ def test_dotted_dates_from_another_program_are_not_taken_for_month_first(source,
 
 
 def test_stored_decimal_marks_hold_until_the_table_disproves_them(source, follow):
-    table = read_table(source("a;b;y\n1,5;2;0\n"), "y")
+    table = load_table(source("a;b;y\n1,5;2;0\n"), "y")
     assert follow("a;b\n1.234;1.234\n", table).row(0) == (1234, 1234)
     assert follow("a;b\n1.5;1.234\n", table).row(0) == (1.5, 1.234)
 
 
 def test_a_bare_number_stands_for_a_percentage_only_as_a_fraction(source, follow):
-    table = read_table(source("a;b;y\n12%;1;0\n"), "y")
+    table = load_table(source("a;b;y\n12%;1;0\n"), "y")
     for cell in ("12%", "0.12", "0,12"):
         assert follow(f"a;b\n{cell};1\n", table).row(0) == (0.12, 1)
     with pytest.raises(ValueError, match="'a' holds numbers in %, but row 2 is '12'"):
@@ -94,19 +94,19 @@ def test_a_bare_number_stands_for_a_percentage_only_as_a_fraction(source, follow
 
 
 def test_a_code_for_missing_is_known_in_any_spelling(source, follow):
-    table = read_table(source("a,b,y\n-999,1,0\n5,1,0\n", missing=("-999",)), "y")
+    table = load_table(source("a,b,y\n-999,1,0\n5,1,0\n", missing=("-999",)), "y")
     assert follow("a,b\n-999.000,1\n", table).row(0) == (None, 1)
 
 
 @pytest.mark.usefixtures("small_blocks")
 def test_empty_rows_are_rows_unless_they_end_the_table(source, follow):
-    two = read_table(source("a,b,y\n1,2,3\n"), "y")
+    two = load_table(source("a,b,y\n1,2,3\n"), "y")
     empty = ",\n" * 700
     rows = follow(f"a,b\n{empty}1,2\nNA,NA\n{empty}", two).rows()
     assert rows == [*[(None, None)] * 700, (1, 2), (None, None)]
     sheet = forms.workbook(pl.DataFrame({"a": [1, None, 3], "b": [2, None, 4]}))
     assert follow(sheet, two).rows() == [(1, 2), (None, None), (3, 4)]
-    one = read_table(source("a,y\n1,3\n"), "y")
+    one = load_table(source("a,y\n1,3\n"), "y")
     assert follow('a\n\n1\n""\n2\n\n', one)["a"].to_list() == [None, 1, None, 2]
 
 
@@ -119,11 +119,11 @@ def test_empty_rows_are_rows_unless_they_end_the_table(source, follow):
         ("a;y\n1,5;0\n", ["0.25"], [0.25]),
         ("a,y\n1.5,0\n", ["1.234"], [1.234]),
         ("a,y\n1.5,0\n", ["2,5"], [2.5]),
-        ("a;y\nOslo, Norway;0\n", ["Oslo, Norway", '"Lima, Peru"'], ["Oslo, Norway", "Lima, Peru"]),
+        ("a;y\nOslo, N;0\nLima, P;1\n", ["Oslo, N", '"Lima, P"'], ["Oslo, N", "Lima, P"]),
     ],
 )
 def test_a_table_of_one_column_has_no_separator(training, cells, values, source, follow):
-    table = read_table(source(training), "y")
+    table = load_table(source(training), "y")
     assert follow("\n".join(["a", *cells, ""]), table)["a"].to_list() == values
 
 
@@ -152,45 +152,45 @@ class TestLateSurprises:
         ],
     )
     def test_values(self, early, late, separator, first, last, source):
-        values = read_table(source(self.table(early, late, separator)), "1").features["x"]
+        values = load_table(source(self.table(early, late, separator)), "1").features["x"]
         assert (len(values), values[0], values[-1]) == (400 + len(late), first, last)
 
     @pytest.mark.parametrize("line", ["{},1", "1,{}", '"1","{}"', "1, {}"])
     def test_codes_of_several_lengths(self, line, source):
         codes = ["7", "1234"] * 200 + ["0042"]
         header = line.format("x").replace("1", "y")
-        table = read_table(source("\n".join([header, *map(line.format, codes)])), "y")
+        table = load_table(source("\n".join([header, *map(line.format, codes)])), "y")
         assert table.features["x"].to_list() == codes
 
     def test_stray_quotes_do_not_join_rows(self, source):
         with pytest.raises(ValueError, match="row 402 opens a quote"):
-            read_table(source(self.table("a", ['"b', "c", 'd"'], "\t")), "1")
+            load_table(source(self.table("a", ['"b', "c", 'd"'], "\t")), "1")
 
     @pytest.mark.parametrize("after", [[], ["b"] * 400])
     def test_a_line_beyond_the_limit(self, after, source, monkeypatch):
         monkeypatch.setattr(text, "MAX_LINE_BYTES", 5000)
-        assert read_table(source(self.table("a", ["x" * 4990, *after])), "1").features.height > 400
+        assert load_table(source(self.table("a", ["x" * 4990, *after])), "1").features.height > 400
         with pytest.raises(ValueError, match="a line longer than"):
-            read_table(source(self.table("a", ["x" * 5001, *after])), "1")
+            load_table(source(self.table("a", ["x" * 5001, *after])), "1")
 
     def test_errors_name_the_row(self, source):
         with pytest.raises(ValueError, match="row 402 is 'seven'"):
-            read_table(source(self.table("7.5", ["seven"])), "1")
+            load_table(source(self.table("7.5", ["seven"])), "1")
         with pytest.raises(ValueError, match="row 402 has 3 fields"):
-            read_table(source(self.table("7.5", ["7,5"])), "1")
+            load_table(source(self.table("7.5", ["7,5"])), "1")
 
     def test_a_change_of_date_spelling_is_never_guessed(self, source):
         body = "x,y\n" + "2024-01-31,1\n" * 90 + "01/02/2024,1\n" * 200
         with pytest.raises(ValueError, match="ambiguous"):
-            read_table(source(body), "y")
+            load_table(source(body), "y")
 
     @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
     def test_the_first_accent(self, encoding, source):
         data = self.table("Oslo", ["Köln"]).encode(encoding)
-        assert read_table(source(data), "1").features["x"][-1] == "Köln"
+        assert load_table(source(data), "1").features["x"][-1] == "Köln"
 
     def test_a_convention_cannot_change_midway(self, source, follow):
-        table = read_table(source("x,y\n2024-01-31,1\n"), "y")
+        table = load_table(source("x,y\n2024-01-31,1\n"), "y")
         with pytest.raises(ValueError, match="day first, but row 402"):
             follow(self.table("13/01/2024", ["01/13/2024"]), table)
 
@@ -219,7 +219,7 @@ def random_table(rng):
     for name in names[1:]:
         for row in rng.integers(1, count, rng.integers(0, 5)):
             columns[name][row] = None
-    file, absent = io.StringIO(), rng.choice(["", "NA", "?"])
+    file, absent = io.StringIO(), rng.choice(["", "N/A", "?"])
     writer = csv.writer(file, delimiter=separator, lineterminator=rng.choice(["\n", "\r\n"]))
     writer.writerow(names)
     for row in zip(*(columns[name] for name in names), strict=True):
@@ -232,15 +232,14 @@ def random_table(rng):
 @pytest.mark.parametrize("seed", range(30))
 def test_random_tables_come_back(seed, source, follow, request, monkeypatch):
     rows, data = random_table(np.random.default_rng(seed))
-    table = read_table(source(data))
+    table = load_table(source(data))
     assert table.features.rows() == rows
     request.getfixturevalue("small_blocks")
-    assert read_table(source(data)).features.rows() == rows
+    assert load_table(source(data)).features.rows() == rows
     assert follow(data, table).rows() == rows
-    # The plain twin: Python's csv module, and every value through the general grammar.
-    monkeypatch.setattr(delimited.Delimited, "_grid", lambda *_: None)
-    monkeypatch.setattr(plain, "types_of", lambda *_, **__: {})
-    assert read_table(source(data)).features.rows() == rows
+    # The plain twin: every value through the general grammar.
+    monkeypatch.setattr(schema_text, "read_plain_numbers", lambda _: None)
+    assert load_table(source(data)).features.rows() == rows
 
 
 @pytest.mark.parametrize("form", ["CRLF", "UTF-16", "gzip", "Parquet", "xlsx"])
@@ -250,15 +249,7 @@ def test_damaged_bytes_are_read_or_refused(form, source):
         data = np.frombuffer(forms.FORMS[form], np.uint8).copy()
         data[rng.integers(0, len(data), 3)] = rng.integers(0, 256, 3)
         try:
-            read_table(source(data.tobytes()), "label")
+            load_table(source(data.tobytes()), "label")
         except ValueError:
             refusals += 1
     assert refusals
-
-
-def test_the_search_for_padded_fields_equals_a_regular_expression():
-    rng = np.random.default_rng(0)
-    texts = [bytes(rng.choice(list(b'0017.;"\n -'), 6).tolist()) for _ in range(300)]
-    expected = [bool(re.search(rb'(^|[;"\n ])0\d', text)) for text in texts]
-    assert [plain.has_padded_field(text, ";") for text in texts] == expected
-    assert 0 < sum(expected) < len(texts)

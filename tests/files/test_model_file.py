@@ -110,9 +110,9 @@ def test_foreign_files_are_refused(data, path):
 
 def test_a_newer_format_is_refused(path, monkeypatch):
     with monkeypatch.context() as future:
-        future.setattr(model_file, "FORMAT_VERSION", 2)
+        future.setattr(model_file, "FORMAT_VERSION", 99)
         ds.save(Box(1), path)
-    with pytest.raises(ValueError, match=r"has format 2.*upgrade"):
+    with pytest.raises(ValueError, match=r"has format 99.*upgrade"):
         ds.load(path)
 
 
@@ -153,3 +153,10 @@ def test_any_cut_or_flipped_bit_is_refused(classifier, path):
                 assert "damaged" in str(error) or "format" in str(error)  # noqa: PT017
             else:  # the flip changed a number's spelling and not its value: 1e-05 to 1E-05
                 assert np.array_equal(loaded.predict_proba(X), classifier.predict_proba(X))
+
+
+def test_a_header_that_safetensors_could_not_read_is_refused_first(path):
+    ds.save(Box("kept"), path)
+    with pytest.raises(ValueError, match="has room for 100"):
+        ds.save(Box("é" * 15_000_000), path)  # each is written as an escape, escaped again
+    assert ds.load(path).content == "kept"

@@ -3,23 +3,22 @@
 import gzip
 import io
 import string
-from datetime import datetime, time
+from datetime import datetime
 
 import pandas as pd
 import polars as pl
 import pytest
 from files import forms
 
-from distspace.files.batches import read_batches
-from distspace.files.reader import read_table
-from distspace.files.schema import Column
+from distspace.cli.loading import load_table, read_batches
+from distspace.tables.schema.columns import ColumnWarning
 
 DECIMALS = [f"{row}.5" for row in range(30)]
 
 
 @pytest.mark.parametrize("form", forms.TRAINING_FORMS)
 def test_each_form_is_the_same_table(form, source):
-    table = read_table(source(forms.TRAINING_FORMS[form]), " Label")
+    table = load_table(source(forms.TRAINING_FORMS[form]), " Label")
     assert [name.lower() for name in table.features.columns] == forms.HEADER[:-1]
     assert table.features.with_columns(table.target).rows() == forms.FRAME.rows()
 
@@ -37,7 +36,8 @@ def test_each_form_is_the_same_table(form, source):
         ([f"{size} m²" for size in range(20)], list(range(20)), "m2"),
         ([*map(str, range(20)), "07"], [*range(20), 7], ""),
         (["１２", "#DIV/0!", "None", "3"], [12, None, None, 3], ""),
-        (["9:05", "2:30:15 PM"], [time(9, 5), time(14, 30, 15)], ""),
+        (["9:05", "2:30:15 PM"], [32_700, 52_215], ""),
+        (["0 days 00:01:00", "-1 days +23:00:00", "2 days, 0:00:01"], [60, -3600, 172_801], ""),
     ],
 )
 def test_numbers(cells, values, unit, column):
@@ -57,6 +57,7 @@ def test_numbers(cells, values, unit, column):
         ("1st August 2024", datetime(2024, 8, 1)),
         ("31JAN2024", datetime(2024, 1, 31)),
         ("05/05/2024", datetime(2024, 5, 5)),
+        ("2024Q3", datetime(2024, 7, 1)),
         ("5/17/65", datetime(1965, 5, 17)),
         ("17-May-50", datetime(1950, 5, 17)),
         ("5/17/49", datetime(2049, 5, 17)),
@@ -87,12 +88,16 @@ def test_dates(cell, moment, column):
         ["1234-05", "4410-11", "2010-07"],
         ["1990-1999", "2000-2009"],
         ["1M", "3M", "6M"],
+        [*map(str, range(100, 400)), "V45", "V57", "E80", "V58.1"],
+        [str(10**18 + k) for k in range(20)] * 2,
+        ["NA", "EU", "AS"],
         ["AA", "Aa", "aa"],
         list(string.ascii_letters),
     ],
 )
 def test_categories(cells, column):
-    assert column(cells) == (Column("x", "category"), cells)
+    described, read = column(cells)
+    assert (described.kind, read) == ("category", cells)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +132,7 @@ def test_options_and_custom_settle_doubt(column, source):
     assert column(["1.234"], separator="\t")[1] == [1.234]
     assert column(["1,234"], separator=",")[1] == [1234]
     for decimal, value in {None: 1.234, ",": 1234}.items():
-        assert read_table(source("a,b\n1.234,1\n", decimal=decimal)).features[0, 0] == value
+        assert load_table(source("a,b\n1.234,1\n", decimal=decimal)).features[0, 0] == value
     assert column(["01/02/2024"], dates="mdy")[1] == [datetime(2024, 1, 2)]
     assert column(["1", "2", "3", "tbd"], missing=("TBD",))[1] == [1, 2, 3, None]
     assert column(["1", "-999"], missing=("-999",))[1] == [1, None]
@@ -136,46 +141,49 @@ def test_options_and_custom_settle_doubt(column, source):
 
 
 def test_one_column_proves_the_convention_for_another(source):
-    table = read_table(source("a;b;c;d\n1.234;0,5;01/02/2024;13/02/2024\n"))
+    table = load_table(source("a;b;c;d\n1.234;0,5;01/02/2024;13/02/2024\n"))
     assert table.features.row(0)[:3] == (1234, 0.5, datetime(2024, 2, 1))
 
 
 def test_kinds_can_be_given(source):
-    table = read_table(source("a,b\n007,1.50\n120,2\n"), kinds={"A": "number", "b": "category"})
+    table = load_table(source("a,b\n007,1.50\n120,2\n"), kinds={"A": "number", "b": "category"})
     assert table.features.rows() == [(7, "1.50"), (120, "2")]
 
 
 def test_letter_case(source):
     data = source("state,y\nNY,1\nNy,2\nNY,3\nCA,4\n")
-    merged = read_table(data, "y")
+    with pytest.warns(ColumnWarning, match="read 'Ny' as 'NY'; --match-case"):
+        merged = load_table(data, "y")
     assert merged.features["state"].to_list() == ["NY", "NY", "NY", "CA"]
-    assert "read 'Ny' as 'NY'" in merged.notes[0]
-    assert read_table(data, "y", match_case=True).features["state"].n_unique() == 3
+    assert load_table(data, "y", match_case=True).features["state"].n_unique() == 3
 
 
 def test_a_dash_among_the_numbers_of_a_target_is_no_target(source):
     data = source("x,y\n1,2.5\n2,-\n3,\n4,3.5\n")
-    table, notes = read_table(data, "y"), []
+    table, notes = load_table(data, "y"), []
     assert table.features.with_columns(table.target).rows() == [(1, 2.5), (4, 3.5)]
     assert (table.rows.to_list(), table.notes) == ([2, 5], ["left out 2 rows with no target"])
-    [batch] = read_batches(data, table.schema, {}, notes)
-    assert batch.values.rows() == [(1, 2.5), (4, 3.5)]
+    [batch] = read_batches(data, table.schema, notes)
+    assert (batch.values.tolist(), batch.target.to_list()) == ([[1, 4]], [2.5, 3.5])
     assert notes == table.notes
 
 
 def test_an_unnamed_column_can_be_ignored_by_the_name_that_it_is_given(source):
     data = source("x,,y\n1,a,2\n")
-    assert read_table(data, "y").features.columns == ["x", "column 2"]
-    assert read_table(data, "y", ["column 2"]).features.columns == ["x"]
+    assert load_table(data, "y").features.columns == ["x", "column 2"]
+    assert load_table(data, "y", ["column 2"]).features.columns == ["x"]
 
 
 def test_what_is_left_out_is_counted(source):
-    table = read_table(source("Title\n,a,b,y\n0,1,,5\n\n1,2,,\n2,3,,?\n3,4,,6\n"), "y")
+    with pytest.warns(ColumnWarning) as warned:
+        table = load_table(source("Title\n,a,b,y\n0,1,,5\n\n1,2,,\n2,3,,?\n3,4,,6\n"), "y")
     assert table.rows.to_list() == [3, 7]
     assert table.notes == [
         "skipped 1 line above the header",
         "skipped 1 empty row",
         "left out 2 rows with no target",
+    ]
+    assert [str(warning.message) for warning in warned] == [
         "left out as a saved index: 'column 1'",
         "left out as empty: 'b'",
     ]
@@ -200,7 +208,7 @@ def test_what_is_left_out_is_counted(source):
     ],
 )
 def test_awkward_layouts(data, rows, source):
-    table = read_table(source(data), "y")
+    table = load_table(source(data), "y")
     assert table.features.with_columns(table.target).rows() == rows
 
 
@@ -225,46 +233,46 @@ def test_awkward_layouts(data, rows, source):
         (forms.FORMS["xlsx"][:-400], "not a workbook"),
         ("a,y\n1,2\n".encode("utf-16-le"), "needs --encoding utf-16-le"),
         (bytes(range(256)) * 9, "not text"),
-        (forms.parquet(pl.DataFrame({"a": [[1]], "y": [1]})), "'a' holds List"),
+        (forms.parquet(pl.DataFrame({"a": [[1]], "y": [1]})), "'a' must hold single values"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
 )
 def test_broken_tables_are_refused(data, message, source):
     with pytest.raises(ValueError, match=message):
-        read_table(source(data), "y")
+        load_table(source(data), "y")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
 @pytest.mark.parametrize("words", [["naïve", "€"], ["ÅÄÖ"], ["°C", "½"], ["\x1b[3mé"]])
 def test_a_few_odd_characters_do_not_mislead_the_decoding(words, encoding, source):
     data = "a,y\n" + "".join(f"{word},1\n" for word in words)
-    assert read_table(source(data.encode(encoding)), "y").features["a"].to_list() == words
+    assert load_table(source(data.encode(encoding)), "y").features["a"].to_list() == words
 
 
 def test_a_named_encoding_and_separator(source):
     data = source("город y\nОмск 1\n".encode("cp1251"), encoding="cp1251", separator=" ")
-    assert read_table(data, "y").features.to_dicts() == [{"город": "Омск"}]
+    assert load_table(data, "y").features.to_dicts() == [{"город": "Омск"}]
 
 
 def test_a_workbook_keeps_every_digit(source):
     frame = pl.DataFrame({"x": [0.1234567890123456, 1e-12, None, 1.234]})
     data = forms.workbook(frame.with_row_index("row"), na_rep="unknown")
-    assert read_table(source(data)).features["x"].to_list() == frame["x"].to_list()
+    assert load_table(source(data)).features["x"].to_list() == frame["x"].to_list()
 
 
 def test_only_text_cells_of_a_workbook_can_have_thousands_points(source):
     frame = pl.DataFrame({"number": [1.234, 5], "text": ["1.234", "5"], "proof": ["0,5", "1"]})
-    assert read_table(source(forms.workbook(frame))).features.row(0) == (1.234, 1234, 0.5)
+    assert load_table(source(forms.workbook(frame))).features.row(0) == (1.234, 1234, 0.5)
 
 
 def test_a_number_among_text_cells_does_not_vouch_for_them(source):
     frame = pd.DataFrame({"size": ["1.234", 987], "proof": ["0,5", "1"]})
     frame.to_excel(file := io.BytesIO(), index=False, engine="xlsxwriter")
-    assert read_table(source(file.getvalue())).features["size"].to_list() == [1234, 987]
+    assert load_table(source(file.getvalue())).features["size"].to_list() == [1234, 987]
 
 
 def test_a_sheet_can_be_named(source):
     data = forms.FORMS["xlsx with a cover and an index"]
-    assert read_table(source(data, sheet="Notes")).features.columns == ["About"]
+    assert load_table(source(data, sheet="Notes")).features.columns == ["About"]
     with pytest.raises(ValueError, match="no sheet 'Sales'; it has 'Notes', 'Data'"):
-        read_table(source(data, sheet="Sales"))
+        load_table(source(data, sheet="Sales"))

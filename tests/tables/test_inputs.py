@@ -9,7 +9,8 @@ import pytest
 from scipy import sparse
 
 from distspace import DistributionClassifier, DistributionRegressor
-from distspace.tables.frames import infer_columns, read_table
+from distspace.tables.schema.inference import infer_table
+from distspace.tables.schema.reading import read_table
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(500, 3))
@@ -107,18 +108,19 @@ def test_every_form_of_a_table_gives_the_same_model(framed, form):
 
 
 def test_a_new_category_is_read_like_any_too_rare_to_keep():
-    table = frame.assign(colour=["once", *colour[1:]])
-    fit = regress(table, painted)
+    table = frame.assign(colour=[*(f"once {row}" for row in range(30)), *colour[30:]])
+    fit = regress(table, painted + 5 * (np.arange(500) < 30))
     assert fit.columns_[3].levels == ("blue", "green", "grey", "red")
     assert fit.predict(table[:1].assign(colour="new")) == fit.predict(table[:1])
+    assert fit.predict(table[:1]) > y[0] + 4
 
 
 def test_columns_match_by_name(framed):
     shuffled = frame[["colour", "flag", "b", "a"]].assign(extra=1)
     assert np.array_equal(framed.predict(shuffled), framed.predict(frame))
-    with pytest.raises(ValueError, match=r"lacks.*'b'"):
+    with pytest.raises(ValueError, match="no column 'b'"):
         framed.predict(frame.drop(columns="b"))
-    with pytest.raises(ValueError, match="'a' must hold number"):
+    with pytest.raises(ValueError, match="'a' holds numbers, but row 0 is 'tall'"):
         framed.predict(frame.assign(a="tall"))
 
 
@@ -163,15 +165,15 @@ def test_sparse_input_is_the_dense_table(plain):
 def test_a_table_of_floats_is_read_in_place_and_never_written(plain):
     locked = np.array(X, order="F")
     locked.flags.writeable = False
-    assert np.shares_memory(read_table(locked, plain.columns_), locked)
+    assert np.shares_memory(read_table(locked, plain.fitted_.schema), locked)
     assert np.array_equal(regress(locked, y).predict(locked), plain.predict(X))
 
 
 def test_booleans_beside_numbers_are_read_without_an_object_for_each_cell():
     table = pd.DataFrame(np.tile(X, (20, 3))).assign(flag=True)
-    columns = infer_columns(table)
+    schema = infer_table(table).schema
     tracemalloc.start()
-    values = read_table(table, columns)
+    values = read_table(table, schema)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert np.array_equal(values.T, table.astype(float))
@@ -197,7 +199,7 @@ def test_a_table_with_nothing_to_learn_gives_the_constant():
         (lambda: classify(X[:2], ["a", None]), "row 1"),
         (lambda: classify(X[:3], ["a", "b", np.nan]), "row 2"),
         (lambda: classify(X[:2], np.array([0, 1], "datetime64[ns]")), "dates"),
-        (lambda: regress(pl.DataFrame({"tags": [[1], [2]]}), [0, 1]), "'tags' is of type"),
+        (lambda: regress(pl.DataFrame({"tags": [[1], [2]]}), [0, 1]), "'tags' must hold single"),
         (lambda: regress(pl.LazyFrame({"a": [1, 2]}), [0, 1]), "collect"),
         (lambda: regress(np.zeros((2, 10_001)), [0, 1]), "limit is 10,000"),
         (lambda: regress(X, y[:9]), "500 rows, but y has 9"),

@@ -1,10 +1,12 @@
 """The commands, their options and their help. The work is in the modules that they import."""
 
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Option
+from typer.core import TyperCommand
 
 from distspace.cli.options import (
     Dates,
@@ -17,7 +19,7 @@ from distspace.cli.options import (
     Sheet,
     TablePath,
 )
-from distspace.cli.terminal import say
+from distspace.cli.terminal import note, say
 from distspace.support.atomic import check_output
 
 if TYPE_CHECKING:
@@ -29,6 +31,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+
+
+class _Command(TyperCommand):
+    """A command that refuses a second value for an option, and prints each warning as a note."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given: list[Any] = self.make_parser(ctx).parse_args(list(args))[2]
+        for option in given:
+            if given.count(option) > 1 and not option.multiple:
+                raise typer.BadParameter("it is given more than once", ctx, option)
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("default", category=UserWarning, module="distspace|typer")
+            warnings.showwarning = lambda message, *_, **__: note(str(message))
+            return super().invoke(ctx)
 
 
 def _source(context: typer.Context) -> "Source":
@@ -67,7 +86,7 @@ def distspace(
     """
 
 
-@app.command()
+@app.command(cls=_Command)
 def demo() -> None:
     """Fit and test on a real table, with no download."""
     from distspace.cli.demo import run_demo
@@ -75,7 +94,7 @@ def demo() -> None:
     run_demo()
 
 
-@app.command()
+@app.command(cls=_Command)
 def fit(
     context: typer.Context,
     table: TablePath,
@@ -141,11 +160,13 @@ def fit(
         settings |= {"loss": loss or "quantile"} | (
             {} if quantile is None else {"quantile": quantile}
         )
+    if both := set(category or ()) & set(number or ()):
+        raise ValueError(f"column {min(both)!r} is given to both --category and --number")
     kinds = dict.fromkeys(category or (), "category") | dict.fromkeys(number or (), "number")
     fit_file(_source(context), target, output, task, ignore or (), kinds, match_case, **settings)
 
 
-@app.command()
+@app.command(cls=_Command)
 def predict(
     context: typer.Context,
     model: ModelPath,
@@ -158,8 +179,9 @@ def predict(
         list[str] | None, Option(metavar="COLUMN", help="Copy it to the output. Repeatable.")
     ] = None,
     coverage: Annotated[
-        float, Option(metavar="SHARE", help="Of targets that a regression's interval should hold.")
-    ] = 0.9,
+        float | None,
+        Option(metavar="SHARE", help="For a regression's interval; 0.9 unless given."),
+    ] = None,
     decimal: Decimal = None,
     dates: Dates = None,
     missing: Missing = None,
@@ -182,7 +204,7 @@ def predict(
     predict_file(model, _source(context), output, keep or (), coverage)
 
 
-@app.command()
+@app.command(cls=_Command)
 def evaluate(
     context: typer.Context,
     model: ModelPath,
@@ -206,7 +228,7 @@ def evaluate(
     evaluate_file(model, _source(context), target)
 
 
-@app.command()
+@app.command(cls=_Command)
 def show(
     model: ModelPath,
     plot: Annotated[
@@ -224,7 +246,7 @@ def show(
     show_file(model, plot)
 
 
-@app.command()
+@app.command(cls=_Command)
 def stack(
     context: typer.Context,
     table: TablePath,

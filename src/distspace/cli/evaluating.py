@@ -3,18 +3,18 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 import polars as pl
 
+from distspace.cli.loading import read_batches
 from distspace.cli.reader.cells import Source
 from distspace.cli.table_model import TableModel
 from distspace.cli.terminal import aligned, figure, note, say
-from distspace.files.batches import read_batches
-from distspace.files.schema import Column
 from distspace.support.arrays import Array
-from distspace.support.names import counted, listed
+from distspace.support.names import counted, listed, name_key
+from distspace.tables.schema.columns import Column
 
 COVERAGE = 0.9
 _Answered: TypeAlias = Iterable[tuple[pl.Series, Array]]  # true values and answers, by batch
@@ -23,18 +23,16 @@ _Answered: TypeAlias = Iterable[tuple[pl.Series, Array]]  # true values and answ
 def evaluate_file(path: Path, source: Source, target: str | None = None) -> None:
     """Print the model's scores on the table, beside those of the best constant for that table."""
     model = TableModel.open(path)
-    column = model.schema.target or Column("", "category" if model.labels else "number")
-    column = replace(column, name=target or column.name)
+    schema = model.fitted.schema
+    column = schema.target or Column("", "category" if model.labels else "number")
+    column = replace(column, name=target or column.name, levels=tuple(model.labels))
     if not column.name:
         raise ValueError(f"{path} was saved from Python, so name the true values with --target")
-    if column.name in model.levels:
+    if name_key(column.name) in map(name_key, schema.names) and target:
         raise ValueError(f"the model predicts from {column.name!r}, so it cannot be the target")
     notes: list[str] = []
-    schema = replace(model.schema, target=column)
-    levels = model.levels | {column.name: model.labels}
-    batches = read_batches(source, schema, levels, notes, outputs=len(model.labels))
-    pairs = ((batch.values.drop_in_place(column.name), batch.values) for batch in batches)
-    answered = ((target, model.answers(features)) for target, features in pairs)
+    batches = read_batches(source, replace(schema, target=column), notes, (), len(model.labels))
+    answered = ((cast(pl.Series, batch.target), model.answers(batch.values)) for batch in batches)
     scores = (_classification_scores if model.labels else _regression_scores)(model, answered)
     note(*notes)
     say(*aligned(scores))

@@ -8,30 +8,32 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from distspace.cli.loading import Batch, read_batches
 from distspace.cli.reader.cells import Source
 from distspace.cli.table_model import TableModel
 from distspace.cli.terminal import note
 from distspace.cli.writer import check_format, write_table
-from distspace.files.batches import Batch, read_batches
 from distspace.support.arrays import Array
 
 _REGRESSION_COLUMNS = ("prediction", "lower", "upper")
 
 
 def predict_file(
-    path: Path, source: Source, output: Path | None, keep: Sequence[str], coverage: float
+    path: Path, source: Source, output: Path | None, keep: Sequence[str], coverage: float | None
 ) -> None:
     """Write a row of predictions for each row of the table, a batch at a time."""
-    if not 0 < coverage < 1:
+    if coverage is not None and not 0 < coverage < 1:
         raise ValueError(f"--coverage must lie between 0 and 1, not {coverage}")
     if output is not None:
         check_format(output)
     model = TableModel.open(path)
+    if coverage is not None and model.labels:
+        raise ValueError("--coverage is for a regression's interval, and this model has classes")
     notes: list[str] = []
-    schema, keep = replace(model.schema, target=None), list(dict.fromkeys(keep))
-    batches = read_batches(source, schema, model.levels, notes, keep, len(model.labels))
+    schema, keep = replace(model.fitted.schema, target=None), list(dict.fromkeys(keep))
+    batches = read_batches(source, schema, notes, keep, len(model.labels))
     with contextlib.suppress(BrokenPipeError):  # the reader has all that it wants
-        write_table((_output(model, batch, coverage) for batch in batches), output)
+        write_table((_output(model, batch, coverage or 0.9) for batch in batches), output)
     note(*notes)
 
 

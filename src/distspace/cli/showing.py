@@ -50,14 +50,14 @@ def show_file(path: Path, plot: Path | None) -> None:
     if plot is not None and find_spec("matplotlib") is None:
         raise ValueError("--plot needs Matplotlib; install the extra distspace[plot]")
     saved = read_model(path)
-    fitted, schema = saved.fitted, saved.schema
+    fitted = saved.fitted
     if saved.estimator is None:
         if plot is not None:
             raise ValueError(f"{path} is not a model of a table; draw it with distspace.plot")
         say(_mixture_line(fitted) if hasattr(fitted, "gap") else repr(fitted))
         return
 
-    target = f" of {schema.target.name!r}" if schema and schema.target else ""
+    target = f" of {fitted.schema.target.name!r}" if fitted.schema.target else ""
     classes = len(fitted.labels)
     task = f"Classification{target}, {classes:,} classes" if classes else f"Regression{target}"
     names = (column.name for column in fitted.encoder.columns)

@@ -6,24 +6,25 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from distspace.cli.loading import Table, load_table
 from distspace.cli.reader.cells import Source
 from distspace.cli.terminal import figure, note
 from distspace.cli.writer import write_table
-from distspace.files.reader import Table, read_table
-from distspace.files.values import Values
 from distspace.losses import as_loss, unit_free_loss
 from distspace.solver import solve_quietly
 from distspace.support.arrays import Array
 from distspace.support.names import counted, listed
+from distspace.tables.schema.cells import factorize, spell
+from distspace.tables.schema.levels import LevelMatcher
 
 
 def stack_file(
     source: Source, target: str | None, loss: str | None, ignore: Sequence[str], log: bool | None
 ) -> None:
     """Write the weight of each model, and report the loss that the weights reach."""
-    table = read_table(source, target, ignore)
+    table = load_table(source, target, ignore)
     note(*table.notes)
-    names, columns, y = table.features.columns, _numbers(table), table.target
+    names, columns, y = table.schema.names, _numbers(table), table.target
     targets = None
     if y is None:
         if loss not in (None, "log_score"):
@@ -66,7 +67,7 @@ def stack_file(
 
 
 def _numbers(table: Table) -> Array:
-    if all("." in name and _is_number(name) for name in table.features.columns):
+    if all("." in name and _is_number(name) for name in table.schema.names):
         raise ValueError("the table's first row holds numbers; add a header that names each model")
     for column in table.features:
         if column.dtype != pl.Float64:
@@ -77,7 +78,7 @@ def _numbers(table: Table) -> Array:
         if column.max() == np.inf:
             row = table.rows.filter(column == np.inf)[0]
             raise ValueError(f"column {column.name!r} is infinite in row {row}")
-    return table.features.to_numpy()
+    return table.values.T
 
 
 def _is_number(name: str) -> bool:
@@ -112,7 +113,7 @@ def _second_class(y: pl.Series) -> Array:
 
 def _likelihoods(table: Table, columns: Array, y: pl.Series) -> tuple[list[str], Array]:
     """Each model's name, and the probability that it gave to each row's true class."""
-    names = table.features.columns
+    names = table.schema.names
     if (outside := ((columns < 0) | (columns > 1)).any(axis=0)).any():
         raise ValueError(f"column {names[outside.argmax()]!r} must hold probabilities, from 0 to 1")
     if not all(":" in name for name in names):
@@ -121,12 +122,14 @@ def _likelihoods(table: Table, columns: Array, y: pl.Series) -> tuple[list[str],
     for place, name in enumerate(names):
         model, _, label = name.rpartition(":")
         places.setdefault(model, {})[label] = place
-    truth, picks = Values(y.name, y, table.rows), []
+    truth, picks = factorize(y), []
     for model, by_label in places.items():
-        labels = truth.matched(list(by_label))
-        if labels.has_nulls():
+        matcher = LevelMatcher(y.name, list(by_label))
+        codes = truth.spread([matcher.code(label) for label in truth.values], 0)
+        if (absent := codes >= len(by_label)).any():
+            row = int(absent.argmax())
             raise ValueError(
-                f"{model!r} has no column for a class: {truth.example(labels.is_null())}"
+                f"{model!r} has no column for a class: row {table.rows[row]} is {spell(y[row])!r}"
             )
-        picks.append(truth.spread(labels.replace_strict(by_label, return_dtype=pl.Int64)))
+        picks.append(np.array(list(by_label.values()))[codes])
     return list(places), np.take_along_axis(columns, np.column_stack(picks), axis=1)

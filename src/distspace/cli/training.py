@@ -7,21 +7,23 @@ from typing import Any
 
 import polars as pl
 
+from distspace.cli.loading import Table, decode, load_table, refuse_infinity
 from distspace.cli.reader.cells import Source
 from distspace.cli.showing import score_lines
 from distspace.cli.terminal import aligned, figure, note, say
-from distspace.files.dates import ORDER_NAMES
-from distspace.files.reader import Table, read_table
-from distspace.files.schema import Column
 from distspace.persistence.model_file import TABLE_ESTIMATORS, Saved, write_model
-from distspace.support.names import counted, listed
+from distspace.support.names import counted, listed, name_key
 from distspace.tables.classification import Classification
 from distspace.tables.limits import MAX_CLASSES, MAX_COLUMNS
 from distspace.tables.regression import Regression
+from distspace.tables.schema.columns import Column, Kind
+from distspace.tables.schema.dates import ORDER_NAMES
+from distspace.tables.schema.inference import Inferred
 from distspace.tables.training import fit_table
 
 FEW_CLASSES = 20
 MOST_COLUMNS_LISTED = 100
+_TARGET_KINDS: dict[str, Kind] = {"regression": "number", "classification": "category"}
 
 
 def fit_file(
@@ -35,16 +37,20 @@ def fit_file(
     **settings: Any,
 ) -> None:
     """Read the table, say how, fit, save, and report. `settings` are an estimator's parameters."""
-    if task != "auto":
-        kinds = {**(kinds or {}), target: "number" if task == "regression" else "category"}
-    table = read_table(source, target, ignore, kinds, match_case, MAX_COLUMNS)
+    target_kind = _TARGET_KINDS.get(task)
+    table = load_table(source, target, ignore, kinds, match_case, target_kind, MAX_COLUMNS)
     y, described = table.target, table.schema.target
     assert y is not None
     assert described is not None
     note(*table.notes)
     if y.dtype not in (pl.Float64, pl.String):
-        raise ValueError(f"the target, {y.name!r}, holds dates or times, not numbers or labels")
-    _refuse_infinity(table, y)
+        raise ValueError(f"the target, {y.name!r}, holds dates, not numbers or labels")
+    refuse_infinity(table)
+    if y.dtype == pl.Float64 and (infinite := y.is_infinite()).any():
+        raise ValueError(
+            f"the target {y.name!r} is infinite in row {table.rows.filter(infinite)[0]}; "
+            "mend it, or declare it with --missing"
+        )
 
     guessed = task == "auto" and y.dtype == pl.Float64 and _holds_classes(y)
     if guessed or y.dtype == pl.String:
@@ -54,27 +60,20 @@ def fit_file(
         summary += " (--task regression reads them as quantities)" if guessed else ""
     else:
         summary = f"regression of {y.name!r}, {_details(described, y)}"
-    rows, columns = table.features.shape
+    columns, rows = table.values.shape
     say(f"Task: {summary}", f"Read {counted(rows, 'row')} and {counted(columns, 'column')}:")
     say(*_column_lines(table))
 
-    parameters = settings | {"verbose": True}
+    chosen = [column.name for column in table.schema.columns if column.kind == "category"]
+    chosen = [name for name in chosen if name_key(name) in map(name_key, kinds or ())]
+    parameters = settings | {"verbose": True, "categorical": chosen or None}
     loss = {name: settings.pop(name) for name in ("loss", "quantile") if name in settings}
     labelled = described.kind == "category"
     targets = Classification(y.to_numpy()) if labelled else Regression(y.to_numpy(), **loss)
-    fitted, _ = fit_table(table.features, targets, verbose=True, **settings)
-    schema = replace(table.schema, target=described)
-    write_model(Saved(fitted, schema, TABLE_ESTIMATORS[labelled], parameters), output)
+    inferred = Inferred(replace(table.schema, target=described), table.values)
+    fitted, _ = fit_table(inferred, targets, verbose=True, **settings)
+    write_model(Saved(fitted, TABLE_ESTIMATORS[labelled], parameters), output)
     say(*score_lines(fitted), f"Saved {output}")
-
-
-def _refuse_infinity(table: Table, y: pl.Series) -> None:
-    for column in (*table.features, y):
-        if column.dtype == pl.Float64 and (infinite := column.is_infinite()).any():
-            raise ValueError(
-                f"column {column.name!r} is infinite in row {table.rows.filter(infinite)[0]}; "
-                "mend it, or declare it with --missing"
-            )
 
 
 def _holds_classes(y: pl.Series) -> bool:
@@ -105,17 +104,20 @@ def _labels(y: pl.Series) -> pl.Series:
         )
     if len(distinct) < 2:
         raise ValueError(f"the target, {y.name!r}, has one class only, {distinct[0]!r}")
-    whole = distinct.str.contains(r"^-?(0|[1-9][0-9]{0,14})(\.0+)?$").all()
-    return y.cast(pl.Float64).cast(pl.Int64) if whole else y.cast(pl.String)
+    text = y.cast(pl.String)
+    whole = text.str.extract(r"^(-?(?:0|[1-9][0-9]*))(\.0+)?$").cast(pl.Int64, strict=False)
+    return text if whole.has_nulls() else whole
 
 
 def _column_lines(table: Table) -> list[str]:
     """How each column was read. A wide table lists its plain numbers as one line."""
-    described = list(zip(table.schema.features, table.features, strict=True))
+    described = list(zip(table.schema.columns, table.values, strict=True))
     if len(described) > MOST_COLUMNS_LISTED:
         described = [pair for pair in described if pair[0].kind != "number"]
-    rows = [(column.name, column.kind, _details(column, cells)) for column, cells in described]
-    if others := table.features.width - len(rows):
+    rows = [
+        (column.name, column.kind, _details(column, decode(column, v))) for column, v in described
+    ]
+    if others := len(table.values) - len(rows):
         rows.append((counted(others, "other column") if rows else "all", "number", ""))
     return aligned(rows, indent=2)
 

@@ -13,14 +13,15 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 import distspace
-from distspace.files.schema import Schema
 from distspace.losses import Loss
+from distspace.persistence.migrations import MIGRATIONS
 from distspace.persistence.packing import MissingCodeError, Packer, can_pack, unpack
 from distspace.support.arrays import Array
 from distspace.support.atomic import replacing
 from distspace.support.stored import STORED_CLASSES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
 TABLE_ESTIMATORS = ("DistributionRegressor", "DistributionClassifier")
 _SIGNS_OF_WRONG_CONTENT = (
     ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
@@ -36,7 +37,6 @@ class Saved:
     """
 
     fitted: Any
-    schema: Schema | None
     estimator: str | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
 
@@ -44,17 +44,14 @@ class Saved:
         kind = type(self.fitted)
         if kind not in STORED_CLASSES.values():
             raise ValueError("it holds nothing fitted")
-        if not isinstance(self.schema, Schema | None) or not isinstance(self.parameters, dict):
-            raise ValueError("its schema or its parameters are of another type")
+        if not isinstance(self.parameters, dict):
+            raise ValueError("its parameters are of another type")
         if self.estimator is None:
             return
         if kind is not STORED_CLASSES.get("table/fitted"):
             raise ValueError("its estimator holds no fitted table")
         if self.estimator != TABLE_ESTIMATORS[bool(self.fitted.labels)]:
             raise ValueError(f"its table was not fitted by a {self.estimator!r}")
-        names = [column.name for column in self.fitted.encoder.columns]
-        if self.schema and [column.name for column in self.schema.features] != names:
-            raise ValueError("its columns are not those of its schema")
 
 
 def save(fitted: Any, path: str | os.PathLike[str]) -> None:
@@ -69,9 +66,9 @@ def save(fitted: Any, path: str | os.PathLike[str]) -> None:
             raise ValueError(f"this {name} is not fitted yet; call fit before save")
         # A splitter or a generator matters only to refitting, and is left at its default.
         parameters = {key: value for key, value in fitted.get_params().items() if can_pack(value)}
-        write_model(Saved(fitted.fitted_, None, name, parameters), Path(path))
+        write_model(Saved(fitted.fitted_, name, parameters), Path(path))
     elif type(fitted) in STORED_CLASSES.values():
-        write_model(Saved(fitted, None), Path(path))
+        write_model(Saved(fitted), Path(path))
     else:
         raise TypeError(
             f"cannot save a {name}: a model file holds a Mixture, a mixing distribution, "
@@ -103,7 +100,7 @@ def load(path: str | os.PathLike[str], model: Any = None, loss: Loss | None = No
 def write_model(saved: Saved, path: Path) -> None:
     """Write the file, whole or not at all."""
     packer = Packer()
-    content = vars(saved) if saved.estimator else {"fitted": saved.fitted, "schema": saved.schema}
+    content = vars(saved) if saved.estimator else {"fitted": saved.fitted}
     data = file_bytes({key: packer.pack(value) for key, value in content.items()}, packer.arrays)
     with replacing(path) as file:
         file.write(data)
@@ -134,11 +131,18 @@ def _as_list(given: Any) -> list[Any]:
 def file_bytes(packed: dict[str, Any], arrays: dict[str, Array]) -> bytes:
     """The file that holds this packed content."""
     header = {"format": FORMAT_VERSION, "sha256": _checksum(packed, arrays), "content": packed}
-    return safetensors.numpy.save(arrays, {"distspace": json.dumps(header, separators=(",", ":"))})
+    text = json.dumps(header, separators=(",", ":"))
+    # The text is escaped once more, and each array adds a line of its own.
+    if (size := len(json.dumps(text)) + 150 * len(arrays)) > MAX_HEADER_BYTES:
+        raise ValueError(
+            f"the model's names and category levels take {size / 1e6:,.0f} MB, and a model file "
+            f"has room for {MAX_HEADER_BYTES / 1e6:.0f}; shorten the levels, or leave a column out"
+        )
+    return safetensors.numpy.save(arrays, {"distspace": text})
 
 
 def file_parts(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
-    """The packed content and the arrays of an undamaged file of a known format."""
+    """The packed content and the arrays of an undamaged file, in the present format."""
     path.open("rb").close()  # so that a missing or forbidden file raises the usual error
     try:
         with safe_open(path, framework="numpy") as file:
@@ -146,7 +150,7 @@ def file_parts(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
             newer = header["format"] > FORMAT_VERSION
             arrays = {} if newer else {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         intact = newer or (
-            header["format"] == FORMAT_VERSION
+            header["format"] in (*MIGRATIONS, FORMAT_VERSION)
             and header["sha256"] == _checksum(header["content"], arrays)
         )
     except (SafetensorError, KeyError, RecursionError, TypeError, ValueError) as error:
@@ -160,7 +164,11 @@ def file_parts(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
         )
     if not intact:
         raise ValueError(f"{path} is damaged: its checksum does not match its content")
-    return header["content"], arrays
+    content = header["content"]
+    with _refusing(path):
+        for version in range(header["format"], FORMAT_VERSION):
+            content = MIGRATIONS[version](content)
+    return content, arrays
 
 
 def _checksum(packed: dict[str, Any], arrays: dict[str, Array]) -> str:

@@ -4,8 +4,6 @@ import difflib
 import unicodedata
 from collections.abc import Sequence
 
-import polars as pl
-
 
 def tidy_name(name: str) -> str:
     """`name` with single spaces inside and none around."""
@@ -17,21 +15,24 @@ def name_key(name: str) -> str:
     return tidy_name(name.replace("_", " ")).casefold()
 
 
-def tidy(text: pl.Series) -> pl.Series:
-    """`tidy_name` of each value."""
-    return text.str.normalize("NFC").str.replace_all(r"[\s\x00]+", " ").str.strip_chars()
+def header_names(names: Sequence[str]) -> list[str]:
+    """`names`, with "column 3" for a third column that has none."""
+    return [name or f"column {place + 1}" for place, name in enumerate(names)]
 
 
 def locate(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
     """The place of each wanted column among `names`. An exact match comes before a loose one."""
     exact: dict[str, list[int]] = {}
     loose: dict[str, list[int]] = {}
-    asked = set(map(tidy_name, wanted))
+    asked = {*wanted, *map(tidy_name, wanted)}
     for place, name in enumerate(names):
         exact.setdefault(name, []).append(place)
         if name not in asked:
             loose.setdefault(name_key(name), []).append(place)
-    found = [exact.get(tidy_name(name)) or loose.get(name_key(name), []) for name in wanted]
+    found = [
+        exact.get(name) or exact.get(tidy_name(name)) or loose.get(name_key(name), [])
+        for name in wanted
+    ]
     if missing := [name for name, places in zip(wanted, found, strict=True) if not places]:
         close = difflib.get_close_matches(name_key(missing[0]), loose, n=1, cutoff=0.8)
         advice = (

@@ -14,9 +14,10 @@ from distspace.mixture import Mixture
 from distspace.models.base import require_count
 from distspace.support.arrays import Array
 from distspace.support.threads import thread_count
-from distspace.tables.columns import Column
 from distspace.tables.distilling import distilled
-from distspace.tables.frames import in_fitted_order, is_frame, read_table
+from distspace.tables.schema.cells import EXACT
+from distspace.tables.schema.columns import Column
+from distspace.tables.schema.frames import is_frame
 from distspace.tables.tasks import Task
 from distspace.tables.training import fit_table
 
@@ -25,6 +26,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     """The fitted state is the one attribute `fitted_`; the others are views of it."""
 
     effort: str
+    categorical: Any
     cv: Any
     time_limit: float | None
     n_jobs: int | None
@@ -50,12 +52,15 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
+        if np.ma.is_masked(y):
+            raise ValueError(f"y is masked in row {np.argwhere(np.ma.getmaskarray(y))[0, 0]}")
         self.fitted_, self.oof_prediction_ = fit_table(
             _as_table(X),
             self._task(y),
             sample_weight,
             groups,
             effort=self.effort,
+            categorical=self.categorical,
             cv=self.cv,
             time_limit=self.time_limit,
             n_jobs=self.n_jobs,
@@ -65,14 +70,12 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         return self
 
     def _checked(self, X: Any) -> Any:
-        """`X` as a table with the fitted columns, in their order."""
         check_is_fitted(self)
-        wanted = [column.name for column in self.columns_]
-        table = in_fitted_order(_as_table(X), wanted, required=self.fitted_.named)
-        if table.shape[1] != len(wanted):
+        table, wanted = _as_table(X), self.n_features_in_
+        if not is_frame(table) and table.shape[1] != wanted:  # in scikit-learn's words
             raise ValueError(
                 f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{len(wanted)} features as input"
+                f"{wanted} features as input"
             )
         return table
 
@@ -88,14 +91,15 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         them that the trees did not grow on. Its out-of-fold figures remain this estimator's.
         """
         require_count("the number of components", count)
-        values, small = read_table(self._checked(X), self.columns_), copy.copy(self)
+        table = self._checked(X)
+        values, small = self.fitted_.read(table), copy.copy(self)
         small.fitted_ = distilled(self.fitted_, int(count), values, thread_count(self.n_jobs))
         return small
 
     def encode(self, X: Any) -> Array:
         """The encoded columns, which are what `mixture_.predict` takes."""
         table = self._checked(X)
-        return self.fitted_.encode(table)
+        return self.fitted_.encoder.encode(self.fitted_.read(table)).T
 
     @property
     def mixture_(self) -> Mixture:
@@ -112,7 +116,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
 
     @property
     def feature_names_in_(self) -> Array:
-        if not self.fitted_.named:
+        if not self.fitted_.schema.named:
             raise AttributeError("feature_names_in_ needs a fit on a frame with named columns")
         return np.array([column.name for column in self.columns_], dtype=object)
 
@@ -157,6 +161,9 @@ def _as_table(X: Any) -> Any:
         return X
     if hasattr(X, "collect"):
         raise ValueError("X is a lazy frame; call its collect() first")
-    if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
-        X = np.array(X, dtype=object)
-    return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+    if isinstance(X, list | tuple):  # each cell keeps its type, and a long code its digits
+        plain = np.asarray(X)
+        X = plain if plain.dtype.kind in "bic" else np.array(X, dtype=object)
+        X = plain if plain.dtype.kind == "f" and not (np.abs(plain) >= EXACT).any() else X
+    checked = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+    return X if np.ma.is_masked(X) else checked

@@ -7,8 +7,8 @@ import numpy as np
 from distspace.losses import Logistic, Softmax
 from distspace.models.tabular.family import Targets
 from distspace.support.arrays import Array
-from distspace.tables.columns import is_missing
 from distspace.tables.limits import MAX_CLASSES, check_size
+from distspace.tables.schema.cells import is_missing
 from distspace.tables.tasks import Assessment, Standardised, Task, binned_means
 
 

@@ -24,6 +24,7 @@ class DistributionClassifier(ClassifierMixin, TableEstimator):  # type: ignore[m
         effort: str = "balanced",
         *,
         class_weight: str | dict[Any, float] | None = None,
+        categorical: Any = None,
         cv: Any = None,
         time_limit: float | None = None,
         n_jobs: int | None = None,
@@ -32,6 +33,7 @@ class DistributionClassifier(ClassifierMixin, TableEstimator):  # type: ignore[m
     ) -> None:
         self.effort = effort
         self.class_weight = class_weight
+        self.categorical = categorical
         self.cv = cv
         self.time_limit = time_limit
         self.n_jobs = n_jobs

@@ -7,9 +7,10 @@ import numpy as np
 
 from distspace.fitting.folds import Rows
 from distspace.support.arrays import Array, blocks, require_array, require_indices
+from distspace.support.names import listed
 from distspace.support.stored import stored
-from distspace.tables.columns import Column
 from distspace.tables.scales import Scales
+from distspace.tables.schema.columns import Column, Schema, warn
 
 MOST_FLAGS = 24  # levels of one category that get a column of their own
 FEW_LEVELS = 6  # up to here the trees see those columns too
@@ -27,7 +28,7 @@ class Encoder:
     code, or (code −1) where a number or date is missing.
     """
 
-    columns: tuple[Column, ...]
+    schema: Schema
     signal_sources: Array
     signal_periods: Array
     scales: Scales
@@ -36,10 +37,6 @@ class Encoder:
     marginals: Array  # (columns, quantiles) of the values as read, each column sorted alone
 
     def __post_init__(self) -> None:
-        if not isinstance(self.scales, Scales) or {type(c) for c in self.columns} != {Column}:
-            raise ValueError("an encoder needs columns and their scales")
-        if len({column.name for column in self.columns}) < len(self.columns):
-            raise ValueError("two columns have the same name")
         require_array("signal_sources", self.signal_sources, np.int64, self.scales.medians.shape)
         require_array("signal_periods", self.signal_periods, np.float64, self.signal_sources.shape)
         require_array("flag_sources", self.flag_sources, np.int64, (None,))
@@ -49,11 +46,15 @@ class Encoder:
         require_indices("signal_sources", self.signal_sources, len(self.columns))
         require_indices("flag_sources", self.flag_sources, len(self.columns))
 
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.schema.columns
+
     @classmethod
-    def fit(cls, columns: tuple[Column, ...], values: Array) -> "Encoder":
+    def fit(cls, schema: Schema, values: Array) -> "Encoder":
         signals: list[tuple[int, float]] = []
         flags: list[tuple[int, int]] = []
-        for source, (column, cells) in enumerate(zip(columns, values, strict=True)):
+        for source, (column, cells) in enumerate(zip(schema.columns, values, strict=True)):
             if column.kind == "category":
                 counts = np.bincount(cells.astype(int), minlength=column.other_code + 1)
                 common = np.argsort(-counts, kind="stable")[:MOST_FLAGS]
@@ -76,7 +77,7 @@ class Encoder:
         flagged, codes = np.array(flags, np.int64).reshape(-1, 2).T.copy()
         places = ((np.arange(QUANTILES) + 0.5) / QUANTILES * values.shape[1]).astype(int)
         marginals = np.array([np.sort(cells)[places] for cells in values])
-        return cls(columns, sources.astype(np.int64), periods, scales, flagged, codes, marginals)
+        return cls(schema, sources.astype(np.int64), periods, scales, flagged, codes, marginals)
 
     @cached_property
     def code_sources(self) -> Array:
@@ -128,6 +129,21 @@ def _signals(values: Array, sources: Array, periods: Array) -> Array:
     if periods.any():
         signals[periods > 0] = _phase(signals[periods > 0], periods[periods > 0, None])
     return signals
+
+
+def report_useless(columns: tuple[Column, ...], values: Array) -> None:
+    """Name the columns from which nothing can be learned."""
+    constant, unique = [], []
+    for column, cells in zip(columns, values, strict=True):
+        if column.kind == "category" and (rare := (cells == column.other_code).sum()):
+            known = (cells < column.missing_code).sum()
+            unique += [column.name] if rare > 20 * known else []
+        elif column.kind != "unused" and cells.min() == cells.max():
+            constant.append(column.name)
+    if constant:
+        warn(f"learned nothing from {listed(constant)}: every row has the same value")
+    if unique:
+        warn(f"learned nothing from the values of {listed(unique)}: hardly any occurs twice")
 
 
 def common_levels(

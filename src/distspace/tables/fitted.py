@@ -12,12 +12,14 @@ from distspace.mixture import Mixture
 from distspace.models.components import Union
 from distspace.models.tabular.products import LANES, padded
 from distspace.models.tabular.views import Member
-from distspace.support.arrays import Array, blocks, require_array
+from distspace.support.arrays import Array, blocks, require_array, require_indices
 from distspace.support.stored import stored
 from distspace.support.threads import thread_map
 from distspace.tables.encoding import Encoder
-from distspace.tables.frames import read_table
 from distspace.tables.importances import importances
+from distspace.tables.schema.columns import Schema
+from distspace.tables.schema.reading import read_table
+from distspace.tables.unknowns import StandIns, average_over_unknown, commonest_for_unknown
 
 CHUNK_ROWS, CHUNK_ENTRIES = 2048, 1 << 19  # a chunk's encoded columns should stay in the cache
 SPARSE_ROWS = 8192  # that are made dense at once
@@ -34,7 +36,6 @@ class FittedTable:
     """Errors are RMSE or log-loss and the score is R² or accuracy, all out of fold.
 
     Attributes:
-        named: The columns came with names, which prediction then checks.
         labels: The classes, in order; empty for a regression.
         residuals: Order statistics of the out-of-fold absolute residuals, (levels, outputs).
         diagnostic: Binned out-of-fold means, as rows of (predicted, actual).
@@ -43,7 +44,6 @@ class FittedTable:
     encoder: Encoder
     mixture: Mixture
     loss: Loss
-    named: bool
     labels: tuple[Any, ...]
     families: tuple[str, ...]
     family_weights: Array
@@ -52,6 +52,7 @@ class FittedTable:
     score: float
     residuals: Array
     diagnostic: Array
+    stand_ins: tuple[StandIns, ...] = ()
 
     def __post_init__(self) -> None:
         parts = (self.encoder, Encoder), (self.mixture, Mixture), (self.loss, Loss)
@@ -74,17 +75,31 @@ class FittedTable:
         require_array("family_weights", self.family_weights, np.float64, (len(self.families),))
         require_array("residuals", self.residuals, np.float64, (None, outputs))
         require_array("diagnostic", self.diagnostic, np.float64, (None, 2))
+        columns = np.array([own.column for own in self.stand_ins], int)
+        require_indices("stand_ins", columns, len(self.encoder.columns))
 
-    def encode(self, table: Any) -> Array:
-        return self.encoder.encode(read_table(table, self.encoder.columns)).T
+    @property
+    def schema(self) -> Schema:
+        return self.encoder.schema
+
+    def read(self, table: Any) -> Array:
+        """The values of `table`, with the commonest level in place of an unknown one."""
+        return commonest_for_unknown(self.stand_ins, read_table(table, self.schema))
 
     def answers(self, table: Any, n_jobs: int | None) -> Array:
         """Values, or class probabilities."""
         if issparse(table) and table.shape[0] > SPARSE_ROWS:
             spans = blocks(table.shape[0], 1, SPARSE_ROWS)
             return np.concatenate([self.answers(table[rows], n_jobs) for rows in spans])
-        mean = self.mean(read_table(table, self.encoder.columns), n_jobs)
-        return answers_from(mean, self.loss, self.labels)
+        return self.answers_at(read_table(table, self.schema), n_jobs)
+
+    def answers_at(self, values: Array, n_jobs: int | None) -> Array:
+        """`answers`, for a table that has been read."""
+
+        def predict(known: Array) -> Array:
+            return answers_from(self.mean(known, n_jobs), self.loss, self.labels)
+
+        return average_over_unknown(predict, self.stand_ins, values)
 
     def interval(self, prediction: Array, coverage: float) -> Array:
         """Conformal bounds around a regression's answers, along a new last axis."""

@@ -37,6 +37,7 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
         *,
         loss: str = "squared",
         quantile: float = 0.5,
+        categorical: Any = None,
         cv: Any = None,
         time_limit: float | None = None,
         n_jobs: int | None = None,
@@ -46,6 +47,7 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
         self.effort = effort
         self.loss = loss
         self.quantile = quantile
+        self.categorical = categorical
         self.cv = cv
         self.time_limit = time_limit
         self.n_jobs = n_jobs

@@ -1,5 +1,6 @@
 """From a table and its targets to a `FittedTable`. The estimators and the command share this."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,13 @@ from distspace.support.arrays import Array, checked_sample_weight
 from distspace.support.progress import progress_bar
 from distspace.support.threads import thread_count
 from distspace.tables.crossfit import Crossfit
-from distspace.tables.encoding import Encoder, common_levels
+from distspace.tables.encoding import Encoder, common_levels, report_useless
 from distspace.tables.fitted import FittedTable, answers_from
 from distspace.tables.folding import fold_table
-from distspace.tables.frames import column_labels, infer_columns, read_table
 from distspace.tables.problem import Problem
+from distspace.tables.schema.inference import Inferred, infer_table
 from distspace.tables.tasks import Task
+from distspace.tables.unknowns import find_stand_ins
 
 
 def fit_table(
@@ -25,6 +27,7 @@ def fit_table(
     groups: Any = None,
     *,
     effort: str = "balanced",
+    categorical: Any = None,
     cv: Any = None,
     time_limit: float | None = None,
     n_jobs: int | None = None,
@@ -33,16 +36,17 @@ def fit_table(
 ) -> tuple[FittedTable, Array]:
     """The fit, and each row's out-of-fold answers. `table` is a frame, an array or a CSR matrix."""
     deadline, jobs, seed = Deadline.after(time_limit), thread_count(n_jobs), _seed(random_state)
-    if len(task.y) != table.shape[0]:
-        raise ValueError(f"X has {table.shape[0]} rows, but y has {len(task.y)}")
+    schema, values = table if isinstance(table, Inferred) else infer_table(table, categorical)
+    if len(task.y) != values.shape[1]:
+        raise ValueError(f"X has {values.shape[1]} rows, but y has {len(task.y)}")
     weights = checked_sample_weight(sample_weight, len(task.y))
-    columns = infer_columns(table)
-    values = np.ascontiguousarray(read_table(table, columns))
-    columns = common_levels(columns, values, task.y, weights)
+    schema = replace(schema, columns=common_levels(schema.columns, values, task.y, weights))
     rows, splits, plan = fold_table(values, task.y, weights, groups, cv, effort, seed)
 
     values, weights = values.take(rows.indices, axis=1), rows.scaled_weights()
-    encoder, scaled = Encoder.fit(columns, values), task.standardised(rows.indices, weights)
+    encoder, scaled = Encoder.fit(schema, values), task.standardised(rows.indices, weights)
+    report_useless(schema.columns, values)
+    stand_ins = find_stand_ins(schema.columns, values, weights, scaled.targets.residuals()[0])
     problem = Problem(encoder, encoder.encode(values), scaled.targets, splits, seed, deadline)
     del values
     try:
@@ -60,7 +64,7 @@ def fit_table(
         encoder=encoder,
         mixture=crossfit.mixture(centre, scaled.unit),
         loss=scaled.loss,
-        named=any(isinstance(label, str) for label in column_labels(table)),
+        stand_ins=stand_ins,
         labels=task.labels,
         families=tuple(families),
         family_weights=np.array(list(families.values())),

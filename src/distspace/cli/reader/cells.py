@@ -49,6 +49,7 @@ class Cells(ABC):
         self.separator = ""
         self.decimal: str | None = None
         self.notes: list[str] = []
+        self.declares_types = False
 
     @property
     def header(self) -> list[str]:

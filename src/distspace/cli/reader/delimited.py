@@ -13,12 +13,10 @@ from typing import IO, Any, TypeAlias
 
 import clevercsv
 import polars as pl
-from joblib import Parallel, delayed
 
 from distspace.cli.reader import plain
 from distspace.cli.reader.cells import HEADER_SEARCH_ROWS, ROW, Cells, Source, without_empty_end
 from distspace.cli.reader.text import MAX_LINE_BYTES, count_bytes, record_blocks
-from distspace.files.values import COMMON_MISSING
 
 _DIALECT_SAMPLE_CHARACTERS = 2_000
 _HEADER_SEARCH_CELLS = 10_000
@@ -82,31 +80,10 @@ class Delimited(Cells):
         self.decimal = "," if commas and not points else "."
 
     def batches(self, as_text: Collection[int]) -> Iterator[pl.DataFrame]:
-        types = plain.types_of(self._sample, self.decimal, as_text)
+        types: plain.Types = {}
         grids = map(self._grid_reader(types), self._blocks)
         for frame in without_empty_end(self._frames(grids)):
             yield plain.cast(frame, types, self.decimal)
-
-    def whole(self, as_text: Collection[int]) -> pl.DataFrame:
-        # Where no value and no option speaks of a decimal comma, "1.234" has a decimal point.
-        no_comma = self._source.decimal != "," and self._mark == "," and b'"' not in self._head
-        types = plain.types_of(self._sample, self.decimal, as_text, certain=no_comma)
-        # Polars takes these words out of text too, so `batches`, which keeps text, cannot do this.
-        missing = [word for word in COMMON_MISSING if word and word.encode() in self._head]
-        # One block at a time would leave Polars' threads idle.
-        pool = Parallel(2, backend="threading", return_as="generator", pre_dispatch=3)
-        grids = pool(map(delayed(self._grid_reader(types, missing)), self._blocks))
-        frames = [plain.cast(frame, types, self.decimal) for frame in self._frames(grids)]
-        late = sorted({name for frame in frames for name in plain.still_text(frame, types)})
-        if not late:
-            return pl.concat(frames)
-        # Some block showed these columns to be other than their first rows: read them again.
-        self._stream.seek(0)
-        again = record_blocks(self._stream, self._source.encoding)
-        grids = map(self._grid_reader({}), itertools.chain([next(again)[self._start :]], again))
-        text = pl.concat(frame.select(late) for frame in self._frames(grids))
-        table = pl.concat(frame.drop(late) for frame in frames)
-        return table.hstack(plain.with_decimals(text, self.decimal))[frames[0].columns]
 
     def _grid_reader(
         self, types: plain.Types, missing: Sequence[str] = ()

@@ -28,6 +28,7 @@ class Parquet(Cells):
 
     def __init__(self, file: Path | io.BytesIO) -> None:
         super().__init__()
+        self.declares_types = True
         with _reading():
             table = pl.scan_parquet(file, glob=False, hive_partitioning=False)
             names = table.collect_schema().names()

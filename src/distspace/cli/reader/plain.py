@@ -8,10 +8,10 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from distspace.files.values import COMMON_MISSING
 from distspace.support.arrays import Array
 from distspace.support.compiled import kernel
 
+COMMON_MISSING = [""]
 SAMPLE_ROWS = 50
 Types: TypeAlias = dict[str, type[pl.DataType]]
 

@@ -8,6 +8,9 @@ _PARTS = (
     r"(?<after> ?[\p{Sc}%]| ?°[CF]?| \p{L}[\p{L}/23]{0,7}|[a-z]{1,3}|[KM])?(?<close>\))?$"
 )
 MAY_BE_NUMBER = r"^(\p{Lu}{0,3}\PL+)?\d|^(?i:true|false)$"
+_PADDED = r"^0[0-9]+$"
+_FIRST_ROWS = 1000  # that are tried before a whole column is
+_GAPS = ["", "NA", "N/A", "NULL", "null", "?"]  # the commonest words for a missing value
 _WORDS = {"true": 1.0, "false": 0.0, "inf": float("inf"), "infinity": float("inf")}
 _WORDS |= {"+inf": float("inf"), "-inf": -float("inf"), "-infinity": -float("inf")}
 
@@ -17,6 +20,23 @@ def _grammar(mark: str, other: str) -> str:
     threes = "|".join(rf"(?:[{between}]\d{{3}})+" for between in (other, " ", "'"))
     whole = rf"\d*|[1-9]\d{{0,2}}(?:{threes})|[1-9]\d?(?:[{other}]\d\d)+[{other}]\d{{3}}"
     return rf"^(?:{whole})(?:[{mark}]\d*)?(?:[eE][+-]?\d+)?$"
+
+
+def read_plain_numbers(text: pl.Series) -> tuple[pl.Series, str] | None:
+    """The quick case: numbers with one reading, and their decimal mark, or "" if they show none."""
+    for part in (text.head(_FIRST_ROWS), text)[len(text) <= _FIRST_ROWS :]:
+        mark = "," if part.str.contains(",", literal=True).any() else "."
+        digits = part if mark == "." else part.str.replace_many([",", "."], [".", ","])
+        numbers = digits.cast(pl.Float64, strict=False)
+        if numbers.count() < part.count() and not part.filter(numbers.is_null()).is_in(_GAPS).all():
+            return None
+    if not numbers.count():
+        return None
+    if mark == "." and not text.str.contains(".", literal=True).any():
+        return numbers, ""
+    proof = rf"[{mark}](\d{{1,2}}|\d{{4,}})$|(\d{{4}}|\b0)[{mark}]|\d[eE]"  # 1.234 is none
+    proved = text.head(_FIRST_ROWS).str.contains(proof).any() or text.str.contains(proof).any()
+    return (numbers, mark) if proved else None
 
 
 def read_numbers(text: pl.Series) -> tuple[dict[str, pl.Series], pl.Series]:
@@ -49,7 +69,8 @@ def read_numbers(text: pl.Series) -> tuple[dict[str, pl.Series], pl.Series]:
 
 def has_leading_zeros(text: pl.Series) -> bool:
     """Whether these are codes, such as 00501, and not quantities with an odd zero typed in."""
-    padded = text.str.contains(r"^0[0-9]+$").sum()
-    if not padded or text.str.contains(r"[.,]").any():
+    if not text.str.contains(_PADDED).any() or text.str.contains(r"[.,]").any():
         return False
-    return 10 * padded >= text.count() or text.drop_nulls().str.len_bytes().n_unique() == 1
+    codes = text.filter(text.str.contains(r"\d")).unique()
+    one_length = codes.str.len_bytes().n_unique() == 1
+    return one_length or 10 * codes.str.contains(_PADDED).sum() >= len(codes)

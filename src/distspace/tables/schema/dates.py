@@ -20,8 +20,10 @@ _SURE = (
     (r"^[a-z]{3,9}[-/. ]+\d\d?(st|nd|rd|th)?[-/, ]+\d{4}$", "%B %d %Y"),
     (r"^\d{4}[-/ ][a-z]{3,9}[-/ ]\d\d?$", "%Y %B %d"),
 )
-# A month is read as its first day.
-_MONTHS = (
+# Spellings that are first rewritten as one of those. A month or a quarter is its first day.
+_REWRITTEN = (
+    (r"^((?:1[89]|2[01])\d\d)(\d\d)(\d\d)([t ]\d\d?:.*)?$", "$1-$2-$3$4"),
+    *((rf"^(\d{{4}})[- ]?q{n + 1}$", f"$1-{3 * n + 1}-1") for n in range(4)),
     (r"^((?:1[89]|20)\d\d)(?:[-/]|m)(\d\d?)$", "$1-$2-1"),
     (r"^(\d\d?)[-/]((?:1[89]|20)\d\d)$", "$2-$1-1"),
     (r"^([a-z]{3,9})[-/., ]+(\d{4})$", "1 $1 $2"),
@@ -34,7 +36,7 @@ _BY_ORDER = {
     "ymd": ((r"^\d\d-\d\d-\d\d$", "%y %m %d"),),
 }
 MAY_BE_DATE = (
-    r"(?i)\d[-/.] ?\d\d?[-/.] ?\d|^\d{4}[-/m]\d\d?$|^\d\d?[-/]\d{4}$"
+    r"(?i)\d[-/.] ?\d\d?[-/.] ?\d|^\d{4}([-/m]\d\d?|[- ]?q\d)$|^\d\d?[-/]\d{4}$"
     r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*(\W*\d|$)"
 )
 ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
@@ -63,8 +65,8 @@ def read_dates(text: pl.Series) -> dict[str, pl.Series]:
     if stamps is not None:
         return dict.fromkeys(_BY_ORDER, stamps)
     text = text.str.to_lowercase()
-    for month, first_day in _MONTHS:
-        text = text.str.replace(month, first_day)
+    for pattern, rewritten in _REWRITTEN:
+        text = text.str.replace(pattern, rewritten)
     parts = text.str.extract_groups(_PARTS).struct.unnest()
     day = pl.col("day")
     spaced = (
@@ -110,3 +112,11 @@ def read_clock(text: pl.Series) -> pl.Series:
     return clock.str.to_time("%H:%M:%S%.f", strict=False).fill_null(
         clock.str.to_time("%I:%M:%S%.f%p", strict=False)
     )
+
+
+def read_seconds(text: pl.Series) -> pl.Series:
+    """Times of day, and durations such as "2 days 14:30:00", in seconds, or null."""
+    days = text.str.extract(r"^(-?\d{1,9}) days?,? ").cast(pl.Float64).fill_null(0)
+    clock = read_clock(text.str.replace(r"^-?\d{1,9} days?,? \+?", ""))
+    seconds = pl.Series(clock.cast(pl.Int64).to_numpy() / 1e9, nan_to_null=True)  # Polars rounds
+    return days * 86_400 + seconds

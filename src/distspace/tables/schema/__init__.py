@@ -1,0 +1,8 @@
+"""What a table's columns mean. Python and the command line share it, and model files store it.
+
+    any holder to cells     frames, cells
+    cells to values         levels (categories); spellings, numbers, dates, quantities, conventions
+    a whole table           inference (learns a `Schema`), reading (follows one)
+
+Values are float64, of shape (columns, rows): numbers, days since 1970, or codes of levels.
+"""
