@@ -112,7 +112,6 @@ def test_categories(cells, column):
         (["1.5", "2.5", "3,5"], "decimal point, but row 4 is '3,5'"),
         ([*DECIMALS, "about 7"], "'x' holds numbers, but row 32 is 'about 7'"),
         ([*DECIMALS, *["<0.5"] * 30], "row 32 is '<0.5'"),
-        (["1", "2"] * 9 + ["two"], "row 20 is 'two'"),
         (["2024-01-30", "2024-01-31", "2024-02-30"], "holds dates, but row 4"),
         ([f"{size} {'kg' if size % 2 else 'g'}" for size in range(40)], "several units|in k?g"),
         (["5%", "6%", "7"], "numbers in %, but row 4"),
@@ -124,6 +123,14 @@ def test_categories(cells, column):
 def test_doubtful_columns_are_refused(cells, message, column):
     with pytest.raises(ValueError, match=message):
         column(cells)
+
+
+def test_a_word_among_a_few_numbers_makes_levels_but_no_classes(column, source):
+    cells = ["4", "6"] * 9 + ["rotary"]
+    with pytest.warns(ColumnWarning, match="'x' as categories, since row 20 is 'rotary'"):
+        assert column(cells)[1] == cells
+    with pytest.raises(ValueError, match="'y' holds numbers, but row 20 is 'rotary'"):
+        load_table(source("x,y\n" + "".join(f"1,{cell}\n" for cell in cells)), "y")
 
 
 def test_options_and_custom_settle_doubt(column, source):

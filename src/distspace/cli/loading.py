@@ -110,7 +110,7 @@ def load_table(
         rows,
         {places.index(place): kind for place, kind in forced.items()},
         notation,
-        required=None if answer is None else places.index(answer),
+        target=None if answer is None else places.index(answer),
         header=[header[place] for place in places],
     )
     del frame

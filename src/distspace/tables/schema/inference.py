@@ -79,16 +79,16 @@ def infer_columns(
     rows: RowNumbers,
     kinds: Mapping[int, Kind],
     notation: Notation,
-    required: int | None = None,
+    target: int | None = None,
     header: Sequence[str] = (),
 ) -> tuple[tuple[Column, ...], Array]:
     """Each column's meaning, unless `kinds` gives it by place, and the values.
 
-    `rows` numbers the rows for messages. The `required` column is never left unused. `header` has a
+    `rows` numbers the rows for messages. The `target` column is never left unused. `header` has a
     name for each column that has none in `names`.
     """
     header, values = header or header_names(names), np.full((len(names), len(rows)), np.nan)
-    indices = _saved_indices(names, cells) - {required, *kinds}
+    indices = _saved_indices(names, cells) - {target, *kinds}
     reader, columns, texts = TextReader(notation), [], {}
     for place, (name, own, out) in enumerate(zip(header, cells, values, strict=True)):
         declared = isinstance(own, Factor) and own.declared
@@ -96,7 +96,7 @@ def infer_columns(
         if place not in indices and column.kind != "category":
             held = resolve(own)
             if isinstance(held, pl.Series):
-                column, texts[place] = reader.add(column, held, rows, out), held
+                column, texts[place] = reader.add(column, held, rows, out, place == target), held
             elif held.dtype.kind == "M" and column.kind == "number":
                 raise ValueError(f"column {name!r} holds dates, not numbers")
             else:
@@ -119,7 +119,7 @@ def infer_columns(
         if column.kind == "category":
             column, values[place] = _with_levels(column, cells[place], notation)
         nothing = not column.levels if column.kind == "category" else np.isnan(values[place]).all()
-        if nothing and place not in {required, *kinds, *indices}:
+        if nothing and place not in {target, *kinds, *indices}:
             column, values[place] = Column(column.name, "unused"), np.nan
             empty += [column.name] if names[place] else []
         columns[place] = reader.conventions.record(column)

@@ -7,7 +7,7 @@ from functools import cached_property
 import polars as pl
 
 from distspace.support.names import listed
-from distspace.tables.schema.columns import Kind
+from distspace.tables.schema.columns import Kind, warn
 from distspace.tables.schema.dates import MAY_BE_DATE, are_seasons, read_dates, read_seconds
 from distspace.tables.schema.numbers import MAY_BE_NUMBER, has_leading_zeros, read_numbers
 from distspace.tables.schema.spellings import Spellings
@@ -72,10 +72,11 @@ def as_numbers(spellings: Spellings, unit: str | None = None) -> Quantities:
     return Quantities(spellings, "number", readings, unit)
 
 
-def infer_quantities(spellings: Spellings, remedy: str) -> Quantities | None:
+def infer_quantities(spellings: Spellings, remedy: str, target: bool = False) -> Quantities | None:
     """The column as numbers or dates, or None if it holds categories.
 
-    A few stray values do not make categories of it: `Conventions.settle` will name them.
+    A few stray values do not make categories of many numbers, or of a `target`:
+    `Conventions.settle` will name them.
     """
     text = spellings.text
     sample = text.drop_nulls().gather_every(1 + text.count() // _SAMPLE)
@@ -89,6 +90,11 @@ def infer_quantities(spellings: Spellings, remedy: str) -> Quantities | None:
     if numbers.unit.isalpha() and text.count() <= FEW_LEVELS:  # such as "4g" and "36 months"
         return None
     if _mostly_read(numbers):
+        few = text.count() <= min(2 * FEW_LEVELS, spellings.counts.sum() / 3)
+        if few and numbers.strays.any() and not target:  # as levels, they lose nothing
+            example = spellings.example(numbers.strays)
+            warn(f"read column {spellings.name!r} as categories, since {example}")
+            return None
         return None if _has_codes(numbers) else numbers
     readings, units = read_numbers(sample)
     numeric = not readings["."].fill_null(readings[","]).has_nulls()

@@ -25,7 +25,9 @@ class TextReader:
         self._marks: dict[str, str] = {}
         self._waiting: list[tuple[Quantities, Array, bool]] = []
 
-    def add(self, column: Column, text: pl.Series, rows: RowNumbers, out: Array) -> Column:
+    def add(
+        self, column: Column, text: pl.Series, rows: RowNumbers, out: Array, target: bool = False
+    ) -> Column:
         """Read `text` as `column` says; if its kind is "unused", as whatever it turns out to be."""
         name, missing, inferring = column.name, self._notation.missing, column.kind == "unused"
         if column.kind != "date" and column.unit != "%" and (plain := read_plain_numbers(text)):
@@ -41,7 +43,7 @@ class TextReader:
 
         spellings = Spellings(name, text, rows, missing)
         if inferring:
-            found = infer_quantities(spellings, self._notation.remedies["category"])
+            found = infer_quantities(spellings, self._notation.remedies["category"], target)
         elif column.kind == "date":
             found = as_dates(spellings)
         else:
