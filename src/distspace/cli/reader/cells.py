@@ -1,8 +1,8 @@
 """What every file format gives the reader: a header, and the cells under it.
 
 Frames of cells start with `ROW`, the row's number as a spreadsheet shows it, or null for a blank
-line, and name their other columns by place ("0", "1", ...). A column is text unless the file, or
-its plain spelling, gives it a type.
+line, and name their other columns by place ("0", "1", ...). A column is text, exactly as it is
+written, unless the file gives it a type.
 """
 
 import re
@@ -11,14 +11,19 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import polars as pl
 
+from distspace.cli.reader.limits import check_whole
 from distspace.support.names import counted, name_key, tidy_name
 
 ROW = "row"
 HEADER_SEARCH_ROWS = 200
-_NUMBER = re.compile(r"[-\d., ]*\d")
+BATCH_CELLS = 1 << 18
+BATCH_CHARACTERS = 1 << 24
+NUMBER = re.compile(r"[-\d., ]*\d")
+Record: TypeAlias = tuple[int | None, list[str]]  # a row's `ROW`, and its cells
 
 
 @dataclass(frozen=True)
@@ -40,14 +45,15 @@ class Cells(ABC):
     Attributes:
         names: The header. A column without a name has "".
         separator: What separates the fields, or "" where nothing does.
-        decimal: The decimal mark of the columns that arrive as floats, in a file of text.
+        declares_types: Whether the file states each column's type, so that text is meant as text.
         notes: What was passed over, for the user.
     """
+
+    declares_types = False
 
     def __init__(self) -> None:
         self.names: list[str] = []
         self.separator = ""
-        self.decimal: str | None = None
         self.notes: list[str] = []
 
     @property
@@ -60,8 +66,13 @@ class Cells(ABC):
         """The rows in order, a bounded number at a time. Columns `as_text` keep their spelling."""
 
     def whole(self, as_text: Collection[int]) -> pl.DataFrame:
-        """Every row."""
-        return pl.concat(self.batches(as_text))
+        """Every row, or an error if they are too many to hold."""
+        frames, rows, size = [], 0, 0.0
+        for frame in self.batches(as_text):
+            frames.append(frame)
+            rows, size = rows + len(frame), size + frame.estimated_size()
+            check_whole(rows, len(self.names), size)
+        return pl.concat(frames)
 
     def _take_header(self, records: Sequence[Sequence[str]], wanted: Collection[str]) -> int:
         """Set `names`, and return the number of records up to and including the header."""
@@ -93,7 +104,7 @@ def _header_row(records: Sequence[Sequence[str]], wanted: Collection[str]) -> in
     header = next(row for row in rows if widths[row] >= usual)
     # A label may be spelled like a wanted name. It recurs in its column, or stands beside numbers.
     alike = [row for row in rows if most and found[row] == found[header]]
-    if len(alike) > 2 or (alike and any(map(_NUMBER.fullmatch, records[header]))):
+    if len(alike) > 2 or (alike and any(map(NUMBER.fullmatch, records[header]))):
         header = alike[0]
     if len(alike) > 1 and header and widths[header - 1] >= widths[header]:
         return _header_row(records, ())  # the header is above, and lacks the name
@@ -114,12 +125,22 @@ def filled(frame: pl.DataFrame) -> pl.Series:
     return frame.drop(ROW).select(marks).to_series()
 
 
-def without_empty_end(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """The frames, less the empty rows that a spreadsheet saves below a table."""
-    waiting = pl.DataFrame(schema={ROW: pl.UInt32})
-    for frame in frames:
-        if end := sum(filled(frame).arg_true().tail(1) + 1):
-            frame = pl.concat([waiting, frame], how="diagonal") if len(waiting) else frame
-            end, waiting = end + len(waiting), waiting.clear()
-        yield frame[:end]
-        waiting = waiting.vstack(frame[end:][[ROW]])
+def to_frames(records: Iterable[Record], width: int) -> Iterator[pl.DataFrame]:
+    """Records of `width` cells as frames of text, of a bounded size. There is always one."""
+    rows: list[int | None] = []
+    cells: list[str] = []
+    size, most = 0, max(BATCH_CELLS, 200 * width)  # each frame has a cost for every column
+    for row, record in records:
+        if len(cells) >= most or size >= BATCH_CHARACTERS:
+            yield _to_frame(rows, cells, width)
+            rows, cells, size = [], [], 0
+        rows.append(row)
+        cells += record
+        size += len("".join(record))
+    yield _to_frame(rows, cells, width)
+
+
+def _to_frame(rows: list[int | None], cells: list[str], width: int) -> pl.DataFrame:
+    text = pl.Series(cells, dtype=pl.String).replace("", None)
+    columns = {str(place): text.gather_every(width, place) for place in range(width)}
+    return pl.DataFrame({ROW: pl.Series(rows, dtype=pl.Int64), **columns})

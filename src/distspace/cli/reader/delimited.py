@@ -1,204 +1,151 @@
-"""CSV and TSV, a block at a time.
+"""CSV and TSV, parsed by Python's `csv` module, whose strict mode refuses malformed quoting."""
 
-Python's `csv` module says what the cells are. Polars is its fast path, for blocks that are regular
-grids: it refuses an inch mark, pads a short row in silence, and names no row in an error.
-"""
-
+import codecs
 import csv
 import io
 import itertools
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import IO, Any, TypeAlias
+from collections.abc import Collection, Iterator
+from typing import IO
 
+import chardet
 import clevercsv
 import polars as pl
-from joblib import Parallel, delayed
 
-from distspace.cli.reader import plain
-from distspace.cli.reader.cells import HEADER_SEARCH_ROWS, ROW, Cells, Source, without_empty_end
-from distspace.cli.reader.text import MAX_LINE_BYTES, count_bytes, record_blocks
-from distspace.files.values import COMMON_MISSING
+from distspace.cli.reader.cells import (
+    HEADER_SEARCH_ROWS,
+    NUMBER,
+    Cells,
+    Record,
+    Source,
+    to_frames,
+)
+from distspace.cli.reader.footers import Footers
+from distspace.cli.reader.limits import MAX_LINE_CHARACTERS
 
+READ_BYTES = 1 << 18
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 _DIALECT_SAMPLE_CHARACTERS = 2_000
 _HEADER_SEARCH_CELLS = 10_000
 _NO_SEPARATOR = "\x1f"
-_Read: TypeAlias = pl.DataFrame | bytes  # a block that Polars has read, or one that it could not
-csv.field_size_limit(MAX_LINE_BYTES)
+csv.field_size_limit(MAX_LINE_CHARACTERS)
 
 
-def _lines(block: bytes) -> Iterator[str]:
-    return io.TextIOWrapper(io.BytesIO(block), "utf-8", newline="")
+class Delimited(Cells):
+    """The cells of a stream of text, which is read once."""
+
+    def __init__(self, stream: IO[bytes], wanted: Collection[str], source: Source) -> None:
+        super().__init__()
+        lines = itertools.chain.from_iterable(_read_lines(stream, source.encoding))
+        for_dialect, for_header, self._lines = itertools.tee(lines, 3)
+        sample = _take_sample(for_dialect)
+        self.separator = mark = source.separator or _find_separator(sample)
+        self._spaced = mark != " " and (
+            f'{mark} "' in sample or 2 * sample.count(f"{mark} ") > sample.count(mark) > 0
+        )
+        reader = csv.reader(for_header, delimiter=mark, skipinitialspace=self._spaced)
+        records, line_counts = [], []
+        try:
+            for record in itertools.islice(reader, HEADER_SEARCH_ROWS):
+                records.append(record)
+                line_counts.append(reader.line_num)
+                if len(records) >= 12 and len(records) * len(record) > _HEADER_SEARCH_CELLS:
+                    break
+        except csv.Error:
+            raise _quote_error(len(records) + 1) from None
+        self._above = self._take_header(records, wanted)
+        self._lines_above = line_counts[self._above - 1]
+        if len(self.names) == 1 and mark == "," and not source.separator:
+            self.separator = ""  # a comma is then part of the value
+        if any(mark in name and len(name.splitlines()) > 2 for name in records[self._above - 1]):
+            raise _quote_error(self._above)  # a name has swallowed rows
+
+    def batches(self, as_text: Collection[int]) -> Iterator[pl.DataFrame]:
+        footers = Footers()
+        yield from to_frames(footers.blank_out(self._read_records()), len(self.names))
+        self.notes += footers.describe()
+
+    def _read_records(self) -> Iterator[Record]:
+        """The rows under the header, each as wide as it, or an error that names the row."""
+        mark, width = self.separator or _NO_SEPARATOR, len(self.names)
+        named = max((place + 1 for place, name in enumerate(self.names) if name), default=0)
+        body = itertools.islice(self._lines, self._lines_above, None)
+        reader = csv.reader(body, delimiter=mark, skipinitialspace=self._spaced, strict=True)
+        row, line, blank = self._above, 0, [""] * width
+        try:
+            for row, cells in enumerate(reader, self._above + 1):
+                if reader.line_num > line + 1 and _joins_rows(cells, mark, width):
+                    raise _quote_error(row)
+                line = reader.line_num
+                if len(cells) == width:
+                    yield row, cells
+                elif len(cells) < 2 <= width and not "".join(cells).strip():
+                    yield None, blank
+                elif "".join(cells[1:] if len(cells) < named else cells[width:]).strip():
+                    raise ValueError(
+                        f"row {row} has {len(cells)} fields, but the header has {width} (separated "
+                        f"by {self.separator!r}); mend the row, or name the --separator"
+                    )
+                else:  # a note, or a row that differs only in its empty cells
+                    yield row, (cells + blank)[:width]
+        except csv.Error:
+            raise _quote_error(row + 1) from None
 
 
-def _separator(head: bytes) -> str:
+def _read_lines(stream: IO[bytes], encoding: str | None) -> Iterator[list[str]]:
+    """The stream's lines, many at a time. Its encoding is asked for once ASCII has ended."""
+    decoder, rest, start = None, "", True
+    while True:
+        data = stream.read(READ_BYTES)
+        if encoding is None and (not data.isascii() or (start and b"\0" in data[:2])):
+            data += stream.read(READ_BYTES)  # so that the first accent is there whole
+            found = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)
+            encoding = found["encoding"] or "cp1252"
+        if encoding and not decoder:
+            decoder = codecs.getincrementaldecoder(encoding)()
+        text = decoder.decode(data, not data) if decoder else data.decode()
+        text, start = text.removeprefix("\ufeff") if start else text, False
+        lines = io.StringIO(rest + text, newline="").readlines()
+        if lines and len(lines[0]) > MAX_LINE_CHARACTERS:
+            raise ValueError(f"the table has a line longer than {MAX_LINE_CHARACTERS >> 20} MB")
+        rest = lines.pop() if data and lines else ""
+        yield lines
+        if not data:
+            return
+
+
+def _take_sample(lines: Iterator[str]) -> str:
     sample = ""
-    filled = (line for line in _lines(head) if line.strip() and not line.startswith("# "))
-    for count, line in enumerate(filled, 1):
-        sample += line[: 10 * _DIALECT_SAMPLE_CHARACTERS].rstrip("\r\n") + "\n"
-        if count >= 3 and len(sample) >= _DIALECT_SAMPLE_CHARACTERS:
+    for line in itertools.islice(lines, 10 * HEADER_SEARCH_ROWS):
+        if line.strip() and not line.startswith("# "):
+            sample += line[: 10 * _DIALECT_SAMPLE_CHARACTERS].rstrip("\r\n") + "\n"
+        if len(sample) >= _DIALECT_SAMPLE_CHARACTERS and sample.count("\n") >= 3:
             break
-    dialect = clevercsv.Detector().detect(sample.replace("\0", ""), delimiters=list(",;\t|"))
+    return sample.replace("\0", "")
+
+
+def _find_separator(sample: str) -> str:
+    dialect = clevercsv.Detector().detect(sample, delimiters=list(",;\t|"))
     if dialect is None:
         raise ValueError("cannot tell what separates the table's fields; name it with --separator")
     return dialect.delimiter or ","
 
 
-class Delimited(Cells):
-    """The cells of a stream of text. `whole` may have to rewind it."""
+def _joins_rows(cells: list[str], mark: str, width: int) -> bool:
+    """Whether a record of several lines is rather several rows between two stray quotes.
 
-    decimal: str
+    Each line is then as wide as the table. Prose can be so by chance, so more is asked of it: tabs,
+    many lines, or a column that holds a number in each.
+    """
+    text = mark.join(cell if {"\n", "\r"} & set(cell) else cell.replace(mark, "") for cell in cells)
+    rows = [line.split(mark) for line in text.splitlines() if line]
+    if width < 2 or len(rows) < 2 or any(len(row) != width for row in rows):
+        return False
+    numbers = (all(map(NUMBER.fullmatch, column)) for column in zip(*rows, strict=True))
+    return mark == "\t" or len(rows) > 3 or any(numbers)
 
-    def __init__(self, stream: IO[bytes], wanted: Collection[str], source: Source) -> None:
-        super().__init__()
-        self._stream, self._source, blocks = stream, source, record_blocks(stream, source.encoding)
-        head = next(blocks)
-        if b"\0" in head[:2]:
-            raise ValueError("the table is not text, or needs --encoding utf-16-le or utf-16-be")
-        self.separator = self._mark = source.separator or _separator(head)
-        reader, records, line_counts = self._records(head), [], []
-        for record in itertools.islice(reader, HEADER_SEARCH_ROWS):
-            records.append(record)
-            line_counts.append(reader.line_num)
-            if len(records) >= 12 and len(records) * len(record) > _HEADER_SEARCH_CELLS:
-                break
-        self._above = self._take_header(records, wanted)
-        above = itertools.islice(_lines(head), line_counts[self._above - 1])
-        self._start = len("".join(above).encode())
-        self._head = head[self._start :]
-        self._blocks = itertools.chain([self._head], blocks)
-        if len(self.names) == 1 and self.separator == "," and not source.separator:
-            self.separator, self._mark = "", _NO_SEPARATOR  # a comma is then part of the value
 
-        self._needed = max(place + 1 for place, name in enumerate(self.names) if name)
-        self._text = dict.fromkeys(map(str, range(len(self.names))), pl.String)
-        # To Polars, a lone CR ends no line, and a quote that follows a space opens no field.
-        foreign = rb'\r[^\n]|%b "' % re.escape(self._mark.encode())
-        self._quick = not re.search(foreign, head[: 1 << 16])
-        first = itertools.islice(self._records(self._head), plain.SAMPLE_ROWS)
-        self._sample = list(map(self._padded, first))
-        commas = self._mark != "," and pl.Float64 in plain.types_of(self._sample, ",").values()
-        points = commas and pl.Float64 in plain.types_of(self._sample, ".").values()
-        self.decimal = "," if commas and not points else "."
-
-    def batches(self, as_text: Collection[int]) -> Iterator[pl.DataFrame]:
-        types = plain.types_of(self._sample, self.decimal, as_text)
-        grids = map(self._grid_reader(types), self._blocks)
-        for frame in without_empty_end(self._frames(grids)):
-            yield plain.cast(frame, types, self.decimal)
-
-    def whole(self, as_text: Collection[int]) -> pl.DataFrame:
-        # Where no value and no option speaks of a decimal comma, "1.234" has a decimal point.
-        no_comma = self._source.decimal != "," and self._mark == "," and b'"' not in self._head
-        types = plain.types_of(self._sample, self.decimal, as_text, certain=no_comma)
-        # Polars takes these words out of text too, so `batches`, which keeps text, cannot do this.
-        missing = [word for word in COMMON_MISSING if word and word.encode() in self._head]
-        # One block at a time would leave Polars' threads idle.
-        pool = Parallel(2, backend="threading", return_as="generator", pre_dispatch=3)
-        grids = pool(map(delayed(self._grid_reader(types, missing)), self._blocks))
-        frames = [plain.cast(frame, types, self.decimal) for frame in self._frames(grids)]
-        late = sorted({name for frame in frames for name in plain.still_text(frame, types)})
-        if not late:
-            return pl.concat(frames)
-        # Some block showed these columns to be other than their first rows: read them again.
-        self._stream.seek(0)
-        again = record_blocks(self._stream, self._source.encoding)
-        grids = map(self._grid_reader({}), itertools.chain([next(again)[self._start :]], again))
-        text = pl.concat(frame.select(late) for frame in self._frames(grids))
-        table = pl.concat(frame.drop(late) for frame in frames)
-        return table.hstack(plain.with_decimals(text, self.decimal))[frames[0].columns]
-
-    def _grid_reader(
-        self, types: plain.Types, missing: Sequence[str] = ()
-    ) -> Callable[[bytes], _Read]:
-        """A function that gives Polars' reading of a block, with what it can safely of `types`."""
-        floats = {name: dtype for name, dtype in types.items() if dtype is pl.Float64}
-        typed, loose, text = (pl.Schema(self._text | chosen) for chosen in (types, floats, {}))
-
-        def read(block: bytes) -> _Read:
-            # Polars would drop the zeros of "007", and take "1.234" for a decimal beside "0,5".
-            schema = (
-                loose if floats != types and plain.has_padded_field(block, self._mark) else typed
-            )
-            safe = self.decimal == "." or b"." not in block
-            if safe and (grid := self._grid(block, schema, missing)) is not None:
-                return grid
-            grid = self._grid(block, text, missing)
-            return block if grid is None else grid
-
-        return read
-
-    def _frames(self, blocks: Iterable[_Read]) -> Iterator[pl.DataFrame]:
-        """Each block's cells with their row numbers, or an error that names the row."""
-        before = self._above
-        for block in blocks:
-            if isinstance(block, bytes):
-                yield (frame := self._cells(block, before))
-            else:
-                yield (frame := block.with_row_index(ROW, before + 1))
-            before += len(frame)
-
-    def _cells(self, block: bytes, before: int) -> pl.DataFrame:
-        cells: list[str] = []
-        width, rows = len(self.names), []
-        try:
-            for row, record in enumerate(self._records(block, strict=True), before + 1):
-                if len(record) != width or self._mark == "\t":
-                    self._check(record, row)
-                blank = len(record) < 2 <= width and not "".join(record).strip()
-                cells += record if len(record) == width else self._padded(record)
-                rows.append(None if blank else row)
-        except csv.Error:
-            row = before + len(rows) + 1
-            raise ValueError(f"row {row} opens a quote that does not end with its field") from None
-        text = pl.Series(cells, dtype=pl.String).replace("", None)
-        columns = {str(place): text.gather_every(width, place) for place in range(width)}
-        return pl.DataFrame({ROW: pl.Series(rows, dtype=pl.UInt32), **columns})
-
-    def _check(self, record: list[str], row: int) -> None:
-        """Refuse a row of another width, unless it is a footer or only empty cells are at odds."""
-        width = len(self.names)
-        short = len(record) < self._needed and any(map(str.strip, record[1:]))
-        if short or any(map(str.strip, record[width:])):
-            raise ValueError(
-                f"row {row} has {len(record)} fields, but the header has {width} (separated by "
-                f"{self.separator!r}); mend the row, or name the --separator"
-            )
-        # Many programs write TSV unquoted. There, two stray quotes make one field of many rows.
-        tabbed = (cell for cell in record if "\t" in cell) if self._mark == "\t" else ()
-        if any(cell.count("\t") == cell.count("\n") * (width - 1) for cell in tabbed):
-            raise csv.Error
-
-    def _padded(self, record: list[str]) -> list[str]:
-        return (record + [""] * len(self.names))[: len(self.names)]
-
-    def _records(self, block: bytes, strict: bool = False) -> Any:
-        skip = self._mark != " "
-        return csv.reader(_lines(block), delimiter=self._mark, skipinitialspace=skip, strict=strict)
-
-    def _grid(self, block: bytes, schema: pl.Schema, missing: Sequence[str]) -> pl.DataFrame | None:
-        """The block as Polars reads it, or None unless it is a regular grid of these types."""
-        if not self._quick:
-            return None
-        try:
-            frame = pl.read_csv(
-                block,
-                has_header=False,
-                separator=self._mark,
-                schema=schema,
-                null_values=list(missing) or None,
-                decimal_comma=self.decimal == ",",
-            )
-        except (pl.exceptions.PolarsError, OSError):  # it takes a first row "x^..." for zlib
-            return None
-        quoted = b'"' in block
-        if quoted and self._mark == "\t" and count_bytes(block.rstrip(b"\r\n"), "\n") >= len(frame):
-            return None  # a field spans lines
-        if frame.to_series(self._needed - 1).has_nulls():  # perhaps a short row
-            marks = count_bytes(block, self._mark)
-            if quoted:
-                inside = pl.col(pl.String).str.count_matches(self._mark, literal=True).sum()
-                marks -= sum(column.item() for column in frame.select(inside))
-            if marks != len(frame) * (frame.width - 1):
-                return None
-        return frame
+def _quote_error(row: int) -> ValueError:
+    return ValueError(
+        f"row {row} opens a quote that does not end with its field; "
+        'a quote inside a quoted field is written twice, as in "5"" pipe"'
+    )

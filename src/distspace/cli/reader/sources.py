@@ -3,21 +3,24 @@
 import gzip
 import io
 import sys
+import zipfile
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import IO, Any
+from xml.etree import ElementTree
 
-import fastexcel
+from python_calamine import CalamineError
 
+from distspace.cli.reader import limits
 from distspace.cli.reader.cells import Cells, Source
 from distspace.cli.reader.parquet import Parquet
 from distspace.cli.reader.workbook import Workbook
 
 
 @contextmanager
-def open_cells(source: Source, wanted: Collection[str], whole: bool = False) -> Iterator[Cells]:
-    """The table's cells, to be read in batches, or else `whole`.
+def open_cells(source: Source, wanted: Collection[str]) -> Iterator[Cells]:
+    """The table's cells, to be read once.
 
     `wanted` names columns that should be there, to tell the header from a title.
     """
@@ -26,25 +29,75 @@ def open_cells(source: Source, wanted: Collection[str], whole: bool = False) -> 
     try:
         with ExitStack() as stack:
             stream: Any = sys.stdin.buffer if piped else stack.enter_context(source.path.open("rb"))
-            if whole and (piped or not stream.seekable()):
-                stream = io.BufferedReader(io.BytesIO(stream.read()))
             if stream.peek(2).startswith(b"\x1f\x8b"):
-                stream, piped = stack.enter_context(gzip.GzipFile(fileobj=stream)), True
+                stream, piped = io.BufferedReader(_Inflated(stream)), True
             start = stream.peek(5)
             if start.startswith(b"PAR1\x15"):
+                _refuse_options(source, "a Parquet file", "encoding", "separator", "sheet")
                 on_disk = not piped and source.path.is_file()
-                yield Parquet(source.path.resolve() if on_disk else io.BytesIO(stream.read()))
+                yield Parquet(source.path.resolve() if on_disk else io.BytesIO(_read_all(stream)))
             elif start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-                yield Workbook(stream.read(), wanted, source.sheet)
+                _refuse_options(source, "a workbook", "encoding", "separator")
+                yield Workbook(_read_all(stream), wanted, source.sheet)
             else:
                 from distspace.cli.reader.delimited import Delimited  # CleverCSV is slow to import
 
+                _refuse_options(source, "a table of text", "sheet")
                 yield Delimited(stream, wanted, source)
     except UnicodeDecodeError as error:
+        encoding = source.encoding or "UTF-8, UTF-16 or Windows-1252"
         raise ValueError(
-            f"{name} is not {error.encoding} text throughout; name its encoding with --encoding"
+            f"{name} is not text in {encoding} throughout; name its encoding with --encoding"
         ) from error
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise ValueError(f"{name} is a gzip file that is cut short or damaged") from error
-    except fastexcel.FastExcelError as error:
+    except (CalamineError, zipfile.BadZipFile, ElementTree.ParseError, zlib.error) as error:
         raise ValueError(f"{name} is not a workbook that can be read, or is damaged") from error
+
+
+def _refuse_options(source: Source, form: str, *options: str) -> None:
+    for option in options:
+        if getattr(source, option) is not None:
+            raise ValueError(f"--{option} does not apply to {form}")
+
+
+def _read_all(stream: IO[bytes]) -> bytes:
+    data = io.BytesIO()
+    while data.write(stream.read(1 << 20)):
+        limits.check_whole(0, 0, data.tell())
+    return data.getvalue()
+
+
+class _Counted:
+    """A stream that counts the bytes read from it, which a pipe cannot tell."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self.count = stream, 0
+
+    def read(self, size: int) -> bytes:
+        data = self._stream.read(size)
+        self.count += len(data)
+        return data
+
+
+class _Inflated(io.RawIOBase):
+    """The contents of a gzip stream, within the limit on inflation."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        packed: Any = _Counted(stream)
+        self._packed, self._file, self._lines = packed, gzip.GzipFile(fileobj=packed, mode="rb"), 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            data = self._file.read(len(buffer))
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise ValueError("the table is a gzip file that is cut short or damaged") from error
+        self._lines += data.count(b"\n") or data.count(b"\r")
+        if limits.inflates_too_far(self._packed.count, self._file.tell(), self._lines):
+            raise ValueError(
+                f"the table inflates to over {limits.MAX_INFLATION} times its size, which is the "
+                "limit for a large gzip file; if that is as it should be, decompress it first"
+            )
+        buffer[: len(data)] = data
+        return len(data)
