@@ -134,6 +134,7 @@ _FORMS = {
     "index reset": with_index("index"),
     **{f"missing as {word}": text(rows(absent=word)) for word in ("NA", "N/A", "null", "?", "-")},
     **{f"dates like {layout}": text(rows(date=layout)) for layout in DATES},
+    "UTF-8 with a BOM and comments": ("#,\n" + text()).encode("utf-8-sig"),
     "gzip": gzip.compress(text().encode()),
     "Parquet": parquet(FRAME.cast({"sold": pl.Date, "new": pl.Boolean, "zip": pl.Categorical})),
     "Parquet of text": parquet(pl.DataFrame(rows(absent="NA"), HEADER, orient="row")),
@@ -149,6 +150,7 @@ _TRAINING_FORMS = {
     "units under the header": inserted("EUR,,m2,,,,\n", at=1),
     "footer": text() + "Source: the land registry\n",
     "totals": text() + "Total,,99999,,,30,yes\n",
+    "several totals": text() + "Total,,99999,,,30,yes\n\nAverage,,1500,,,0.5,yes\nIn euros\n",
 }
 
 

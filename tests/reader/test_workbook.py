@@ -125,6 +125,6 @@ def test_a_far_stray_cell_is_refused_but_not_a_far_format(cell, read):
 def test_broken_and_inflated_workbooks_are_refused(read, monkeypatch):
     with pytest.raises(ValueError, match="not a workbook"):
         read(forms.FORMS["xlsx"][:-400])
-    monkeypatch.setattr(limits, "MAX_WORKBOOK_BYTES", 10_000)
-    with pytest.raises(ValueError, match="the workbook inflates"):
+    monkeypatch.setattr(limits, "MAX_WHOLE_BYTES", 10_000)
+    with pytest.raises(ValueError, match="too large to hold"):
         read(forms.FORMS["xlsx"])

@@ -11,14 +11,7 @@ import chardet
 import clevercsv
 import polars as pl
 
-from distspace.cli.reader.cells import (
-    HEADER_SEARCH_ROWS,
-    NUMBER,
-    Cells,
-    Record,
-    Source,
-    to_frames,
-)
+from distspace.cli.reader.cells import HEADER_SEARCH_ROWS, NUMBER, Cells, Record, Source, to_frames
 from distspace.cli.reader.footers import Footers
 from distspace.cli.reader.limits import MAX_LINE_CHARACTERS
 
@@ -99,7 +92,7 @@ def _read_lines(stream: IO[bytes], encoding: str | None) -> Iterator[list[str]]:
         if encoding is None and (not data.isascii() or (start and b"\0" in data[:2])):
             data += stream.read(READ_BYTES)  # so that the first accent is there whole
             found = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)
-            encoding = found["encoding"] or "cp1252"
+            encoding = found["encoding"] or "cp1252"  # control codes make it say "binary"
         if encoding and not decoder:
             decoder = codecs.getincrementaldecoder(encoding)()
         text = decoder.decode(data, not data) if decoder else data.decode()

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from distspace.cli.reader.cells import Record
 from distspace.cli.reader.limits import MAX_EMPTY_ROWS
@@ -22,7 +22,7 @@ _WORD = re.compile(
     r"|average|avg|mean|median|count|(?:min|max)(?:imum)?|std|st(?:d|andard)?\.? ?dev(?:iation)?"
     r"|mittelwert|durchschnitt)\b"
 )
-_NOTE = re.compile(r"\s*([*#©]|(sources?|notes?|quelle)\s*:|(generated|exported) )", re.IGNORECASE)
+_NOTE = re.compile(r"\s*([*#©`]|(sources?|notes?|quelle)\s*:|(generated|exported) )", re.IGNORECASE)
 _FIGURE = re.compile(r"\W*\d[\d\W]*(e[+-]?\d+)?", re.IGNORECASE)  # a number or a date
 
 
@@ -31,6 +31,9 @@ class _Label(NamedTuple):
     word: str
     sums: bool
     alone: bool  # "Total", rather than "North total"
+
+
+_Doubtful: TypeAlias = dict[int | None, tuple[str, _Label | None]]  # text and label, by row
 
 
 class Footers:
@@ -48,7 +51,7 @@ class Footers:
     def blank_out(self, records: Iterable[Record]) -> Iterator[Record]:
         """The records with blank lines for those found, less the empty rows at the end."""
         held: list[Record] = []  # rows whose fate depends on whether data follows them
-        doubtful: dict[int | None, tuple[str, _Label | None]] = {}
+        doubtful: _Doubtful = {}
         blank: list[str] = []
         for record in records:
             row, cells = record
@@ -82,17 +85,10 @@ class Footers:
         more = len(self.found) - len(notes)
         return notes + [f"left out {more:,} more such rows"] * bool(more)
 
-    def _settle(
-        self,
-        held: list[Record],
-        doubtful: dict[int | None, tuple[str, _Label | None]],
-        at_end: bool,
-    ) -> list[Record]:
+    def _settle(self, held: list[Record], doubtful: _Doubtful, at_end: bool) -> list[Record]:
         """Decide on neighbouring doubtful rows: one sure summary speaks for the others."""
         rows = [(row, cells, *doubtful[row]) for row, cells in held if row in doubtful]
-        sure = [
-            row for row, cells, _, label in rows if label and self._sums_up(cells, label, at_end)
-        ]
+        sure = [row for row, c, _, label in rows if label and self._sums_up(c, label, at_end)]
         if sure:
             self._recent.clear()
         for row, cells, text, label in rows:
@@ -108,6 +104,7 @@ class Footers:
         return [(None, [""] * len(c)) if row in self.found else (row, c) for row, c in held]
 
     def _sums_up(self, cells: list[str], label: _Label, at_end: bool) -> bool:
+        """Whether the rows above bear out the label. Amid data, only a sum can do so."""
         new, count = label not in self._categories, len(self._recent)
         if not (at_end or (new and label.sums)) or count < (1 if self.found else 2):
             return False

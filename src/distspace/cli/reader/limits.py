@@ -11,7 +11,6 @@ MAX_WHOLE_BYTES = 1 << 32
 # A sheet, from A1 to its last row and column. A large one must not be nearly empty.
 MAX_SHEET_CELLS = 50_000_000
 MAX_SPARSE_SHEET_CELLS = 5_000_000
-MAX_WORKBOOK_BYTES = 1 << 31  # once inflated
 
 # Tables of real data inflate about tenfold. Only a small file may pass `MAX_INFLATION`.
 MAX_INFLATION = 100
@@ -28,7 +27,11 @@ def check_whole(rows: int, columns: int, size: float = 0) -> None:
         )
 
 
-def inflates_too_far(packed: int, inflated: int, lines: int = 0) -> bool:
-    """Whether so few bytes have given so many that they are unlikely to be real data."""
+def check_inflation(packed: int, inflated: int, lines: int = 0) -> None:
+    """Refuse a large table that so few bytes have given that it is unlikely to be real data."""
     large = inflated > SMALL_FILE_BYTES or lines > SMALL_FILE_LINES
-    return large and inflated > MAX_INFLATION * packed
+    if large and inflated > MAX_INFLATION * packed:
+        raise ValueError(
+            f"the table inflates to over {MAX_INFLATION} times its size, the limit for a large "
+            "file; if that is as it should be, give it as uncompressed CSV"
+        )

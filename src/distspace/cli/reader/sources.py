@@ -3,19 +3,16 @@
 import gzip
 import io
 import sys
-import zipfile
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 from typing import IO, Any
-from xml.etree import ElementTree
-
-from python_calamine import CalamineError
 
 from distspace.cli.reader import limits
 from distspace.cli.reader.cells import Cells, Source
 from distspace.cli.reader.parquet import Parquet
-from distspace.cli.reader.workbook import Workbook
+from distspace.cli.reader.workbook import DAMAGE, Workbook
 
 
 @contextmanager
@@ -30,7 +27,7 @@ def open_cells(source: Source, wanted: Collection[str]) -> Iterator[Cells]:
         with ExitStack() as stack:
             stream: Any = sys.stdin.buffer if piped else stack.enter_context(source.path.open("rb"))
             if stream.peek(2).startswith(b"\x1f\x8b"):
-                stream, piped = io.BufferedReader(_Inflated(stream)), True
+                stream, piped = stack.enter_context(_Inflated(stream)), True
             start = stream.peek(5)
             if start.startswith(b"PAR1\x15"):
                 _refuse_options(source, "a Parquet file", "encoding", "separator", "sheet")
@@ -38,7 +35,12 @@ def open_cells(source: Source, wanted: Collection[str]) -> Iterator[Cells]:
                 yield Parquet(source.path.resolve() if on_disk else io.BytesIO(_read_all(stream)))
             elif start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
                 _refuse_options(source, "a workbook", "encoding", "separator")
-                yield Workbook(_read_all(stream), wanted, source.sheet)
+                data = _read_all(stream)
+                try:
+                    workbook = Workbook(data, wanted, source.sheet)
+                except DAMAGE as error:
+                    raise ValueError(f"{name} is not a workbook, or is damaged") from error
+                yield workbook
             else:
                 from distspace.cli.reader.delimited import Delimited  # CleverCSV is slow to import
 
@@ -49,8 +51,8 @@ def open_cells(source: Source, wanted: Collection[str]) -> Iterator[Cells]:
         raise ValueError(
             f"{name} is not text in {encoding} throughout; name its encoding with --encoding"
         ) from error
-    except (CalamineError, zipfile.BadZipFile, ElementTree.ParseError, zlib.error) as error:
-        raise ValueError(f"{name} is not a workbook that can be read, or is damaged") from error
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"{name} is a gzip file that is cut short or damaged") from error
 
 
 def _refuse_options(source: Source, form: str, *options: str) -> None:
@@ -66,38 +68,19 @@ def _read_all(stream: IO[bytes]) -> bytes:
     return data.getvalue()
 
 
-class _Counted:
-    """A stream that counts the bytes read from it, which a pipe cannot tell."""
-
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream, self.count = stream, 0
-
-    def read(self, size: int) -> bytes:
-        data = self._stream.read(size)
-        self.count += len(data)
-        return data
-
-
-class _Inflated(io.RawIOBase):
+class _Inflated(gzip.GzipFile):
     """The contents of a gzip stream, within the limit on inflation."""
 
     def __init__(self, stream: IO[bytes]) -> None:
-        packed: Any = _Counted(stream)
-        self._packed, self._file, self._lines = packed, gzip.GzipFile(fileobj=packed, mode="rb"), 0
+        self._stream, self._packed, self._lines = stream, 0, 0
+        super().__init__(fileobj=SimpleNamespace(read=self._read_packed), mode="rb")
 
-    def readable(self) -> bool:
-        return True
+    def _read_packed(self, size: int) -> bytes:
+        self._packed += len(data := self._stream.read(size))  # a pipe cannot tell its position
+        return data
 
-    def readinto(self, buffer: Any) -> int:
-        try:
-            data = self._file.read(len(buffer))
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise ValueError("the table is a gzip file that is cut short or damaged") from error
+    def read(self, size: int | None = -1) -> bytes:
+        data = super().read(size)
         self._lines += data.count(b"\n") or data.count(b"\r")
-        if limits.inflates_too_far(self._packed.count, self._file.tell(), self._lines):
-            raise ValueError(
-                f"the table inflates to over {limits.MAX_INFLATION} times its size, which is the "
-                "limit for a large gzip file; if that is as it should be, decompress it first"
-            )
-        buffer[: len(data)] = data
-        return len(data)
+        limits.check_inflation(self._packed, self.tell(), self._lines)
+        return data

@@ -4,18 +4,30 @@ import datetime
 import io
 import re
 import zipfile
+import zlib
 from collections.abc import Collection, Iterator
 from typing import Any
 from xml.etree import ElementTree
 
 import polars as pl
-from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from distspace.cli.reader import limits
 from distspace.cli.reader.cells import HEADER_SEARCH_ROWS, Cells, to_frames, wanted_places
 from distspace.cli.reader.footers import Footers
 from distspace.support.names import listed
 
+# What the libraries raise for an archive with a broken or missing part.
+DAMAGE = (
+    CalamineError,
+    zipfile.BadZipFile,
+    zlib.error,
+    SyntaxError,
+    KeyError,
+    EOFError,
+    OSError,
+    RuntimeError,
+)
 _CELL = re.compile(rb"""<(?:\w+:)?c\s[^>]*?\br=["']([A-Z]+)(\d+)["'][^>]*(?<!/)>""")
 _FORMULA = re.compile(
     rb"\s*<(?:\w+:)?f\b[^>]*(?:/>|>[^<]*<[^>]*>)\s*(?:<(?:\w+:)?v\b[^>/]*>([^<]*))?"
@@ -98,11 +110,8 @@ def _find_sheet_parts(data: bytes) -> dict[str, zipfile.Path]:
         return {}
     archive = zipfile.ZipFile(io.BytesIO(data))
     size = sum(part.file_size for part in archive.infolist())
-    if size > limits.MAX_WORKBOOK_BYTES or limits.inflates_too_far(len(data), size):
-        raise ValueError(
-            f"the workbook inflates to {size >> 20:,} MB; the limits are "
-            f"{limits.MAX_WORKBOOK_BYTES >> 30} GB and {limits.MAX_INFLATION} times its size"
-        )
+    limits.check_inflation(len(data), size)
+    limits.check_whole(0, 0, size)
     if "xl/workbook.xml" not in archive.namelist():
         return {}
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
