@@ -7,7 +7,7 @@ from files import forms
 from sklearn import clone, metrics
 
 import distspace as ds
-from distspace.cli.reader import text
+from distspace.cli.reader import cells
 
 FRAME = forms.FRAME
 FIT = "fit table.csv --target y -o new.dsm --effort fast"
@@ -70,7 +70,7 @@ def test_a_quantile_is_fitted_and_stored(cli):
 
 
 def test_predict_streams_one_row_for_each(cli, folder, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 800)
+    monkeypatch.setattr(cells, "BATCH_CHARACTERS", 200)
     codes = ["007", "NA", "1.50", " padded ", "-3", "12345678901234567890"] * 10
     FRAME.select(*reversed(FRAME.columns), id=pl.Series(codes)).write_csv("table.csv")
     outcome = cli("predict price.dsm table.csv --keep ID --coverage 0.5")
@@ -113,7 +113,7 @@ def test_a_model_saved_from_python(cli, refusal):
 
 
 def test_evaluate_agrees_with_scikit_learn(cli, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 2000)
+    monkeypatch.setattr(cells, "BATCH_CHARACTERS", 500)
     y, prediction = FRAME["price"], ds.load("price.dsm").predict(FRAME)
     lower, upper = ds.load("price.dsm").predict_interval(FRAME).T
     assert figures(cli("evaluate price.dsm clean.csv").out) == pytest.approx(

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from distspace.cli.loading import decode, load_table, read_batches
-from distspace.cli.reader import text
+from distspace.cli.reader import cells as reader_cells
 from distspace.cli.reader.cells import Source
 
 
@@ -46,4 +46,4 @@ def follow(source):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(reader_cells, "BATCH_CHARACTERS", 300)

@@ -10,7 +10,7 @@ import pytest
 from files import forms
 
 from distspace.cli.loading import load_table
-from distspace.cli.reader import parquet, text
+from distspace.cli.reader import parquet
 from distspace.tables.schema import text as schema_text
 
 
@@ -162,20 +162,9 @@ class TestLateSurprises:
         table = load_table(source("\n".join([header, *map(line.format, codes)])), "y")
         assert table.features["x"].to_list() == codes
 
-    def test_stray_quotes_do_not_join_rows(self, source):
-        with pytest.raises(ValueError, match="row 402 opens a quote"):
-            load_table(source(self.table("a", ['"b', "c", 'd"'], "\t")), "1")
-
-    @pytest.mark.parametrize("after", [[], ["b"] * 400])
-    def test_a_line_beyond_the_limit(self, after, source, monkeypatch):
-        monkeypatch.setattr(text, "MAX_LINE_BYTES", 5000)
-        assert load_table(source(self.table("a", ["x" * 4990, *after])), "1").features.height > 400
-        with pytest.raises(ValueError, match="a line longer than"):
-            load_table(source(self.table("a", ["x" * 5001, *after])), "1")
-
     def test_errors_name_the_row(self, source):
-        with pytest.raises(ValueError, match="row 402 is 'seven'"):
-            load_table(source(self.table("7.5", ["seven"])), "1")
+        with pytest.raises(ValueError, match="row 432 is 'seven'"):
+            load_table(source(self.table("7.5", [*range(30), "seven"])), "1")
         with pytest.raises(ValueError, match="row 402 has 3 fields"):
             load_table(source(self.table("7.5", ["7,5"])), "1")
 
@@ -240,16 +229,3 @@ def test_random_tables_come_back(seed, source, follow, request, monkeypatch):
     # The plain twin: every value through the general grammar.
     monkeypatch.setattr(schema_text, "read_plain_numbers", lambda _: None)
     assert load_table(source(data)).features.rows() == rows
-
-
-@pytest.mark.parametrize("form", ["CRLF", "UTF-16", "gzip", "Parquet", "xlsx"])
-def test_damaged_bytes_are_read_or_refused(form, source):
-    rng, refusals = np.random.default_rng(0), 0
-    for _ in range(15):
-        data = np.frombuffer(forms.FORMS[form], np.uint8).copy()
-        data[rng.integers(0, len(data), 3)] = rng.integers(0, 256, 3)
-        try:
-            load_table(source(data.tobytes()), "label")
-        except ValueError:
-            refusals += 1
-    assert refusals

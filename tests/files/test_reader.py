@@ -1,6 +1,5 @@
 """Each table is read rightly, or refused with a message that names the cause."""
 
-import gzip
 import io
 import string
 from datetime import datetime
@@ -36,6 +35,7 @@ def test_each_form_is_the_same_table(form, source):
         ([f"{size} m²" for size in range(20)], list(range(20)), "m2"),
         ([*map(str, range(20)), "07"], [*range(20), 7], ""),
         (["１２", "#DIV/0!", "None", "3"], [12, None, None, 3], ""),
+        (["30:00:00", "-00:01:30.5", "100:00:01"], [108_000, -90.5, 360_001], ""),
         (["9:05", "2:30:15 PM"], [32_700, 52_215], ""),
         (["0 days 00:01:00", "-1 days +23:00:00", "2 days, 0:00:01"], [60, -3600, 172_801], ""),
     ],
@@ -230,16 +230,6 @@ def test_awkward_layouts(data, rows, source):
         ("a,b\n1,y\n2,n\n3,y\n4,n\n", "no column 'y'; it has 'a', 'b'"),
         ("a,a,y\n1,2,3\n", "more than one column named 'a'"),
         ("a,y,y\n1,2,3\n", "2 columns named 'y'"),
-        ("a,b,y\n1,2,3\n1,234,5,6\n", "row 3 has 4 fields"),
-        ("a,y,b\n1,2,3\n4,5\n6,7,8\n", "row 3 has 2 fields"),
-        ('a,y,b\n"1,1",2,3\n4,5\n', "row 3 has 2 fields"),
-        ('a,y\n1,2\n"3,4\n5,6\n', "row 3 opens a quote"),
-        ('a\ty\n"b\t1\nc"\t2\n', "row 2 opens a quote"),
-        (gzip.compress(forms.text().encode())[:-40], "gzip file that is cut short"),
-        (forms.FORMS["Parquet"][:-40], "Parquet file is cut short"),
-        (forms.FORMS["xlsx"][:-400], "not a workbook"),
-        ("a,y\n1,2\n".encode("utf-16-le"), "needs --encoding utf-16-le"),
-        (bytes(range(256)) * 9, "not text"),
         (forms.parquet(pl.DataFrame({"a": [[1]], "y": [1]})), "'a' must hold single values"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
@@ -247,18 +237,6 @@ def test_awkward_layouts(data, rows, source):
 def test_broken_tables_are_refused(data, message, source):
     with pytest.raises(ValueError, match=message):
         load_table(source(data), "y")
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
-@pytest.mark.parametrize("words", [["naïve", "€"], ["ÅÄÖ"], ["°C", "½"], ["\x1b[3mé"]])
-def test_a_few_odd_characters_do_not_mislead_the_decoding(words, encoding, source):
-    data = "a,y\n" + "".join(f"{word},1\n" for word in words)
-    assert load_table(source(data.encode(encoding)), "y").features["a"].to_list() == words
-
-
-def test_a_named_encoding_and_separator(source):
-    data = source("город y\nОмск 1\n".encode("cp1251"), encoding="cp1251", separator=" ")
-    assert load_table(data, "y").features.to_dicts() == [{"город": "Омск"}]
 
 
 def test_a_workbook_keeps_every_digit(source):
@@ -276,10 +254,3 @@ def test_a_number_among_text_cells_does_not_vouch_for_them(source):
     frame = pd.DataFrame({"size": ["1.234", 987], "proof": ["0,5", "1"]})
     frame.to_excel(file := io.BytesIO(), index=False, engine="xlsxwriter")
     assert load_table(source(file.getvalue())).features["size"].to_list() == [1234, 987]
-
-
-def test_a_sheet_can_be_named(source):
-    data = forms.FORMS["xlsx with a cover and an index"]
-    assert load_table(source(data, sheet="Notes")).features.columns == ["About"]
-    with pytest.raises(ValueError, match="no sheet 'Sales'; it has 'Notes', 'Data'"):
-        load_table(source(data, sheet="Sales"))

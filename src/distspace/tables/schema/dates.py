@@ -10,6 +10,7 @@ _PARTS = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?<day>.+?)"
     rf"(?:(?:t|,? )(?<clock>{_CLOCK}) ?(?:z|utc|gmt)?(?:(?<hours>[+-]\d\d):?(?<minutes>\d\d)?)?)?$"
 )
+_DURATION = r"^(?:(-?\d+) days?,? )?[+-]?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)$"
 _SHORT_YEAR = r"^(\d\d?/\d\d?/|\d\d-\d\d-|\d\d\.\d\d\.)\d\d$"
 _LAST_SHORT_YEAR = 2049  # Polars would put a birth in '65 into 2065
 # Each spelling of a day: its pattern, and its format once every separator is a space.
@@ -115,8 +116,10 @@ def read_clock(text: pl.Series) -> pl.Series:
 
 
 def read_seconds(text: pl.Series) -> pl.Series:
-    """Times of day, and durations such as "2 days 14:30:00", in seconds, or null."""
-    days = text.str.extract(r"^(-?\d{1,9}) days?,? ").cast(pl.Float64).fill_null(0)
-    clock = read_clock(text.str.replace(r"^-?\d{1,9} days?,? \+?", ""))
-    seconds = pl.Series(clock.cast(pl.Int64).to_numpy() / 1e9, nan_to_null=True)  # Polars rounds
-    return days * 86_400 + seconds
+    """Times of day, and durations such as 30:00:00 and "2 days 14:30:00", in seconds, or null."""
+    parts = text.str.extract_groups(_DURATION).struct.unnest().cast(pl.Float64, strict=False)
+    days, hours, minutes, seconds = parts
+    length = hours * 3600 + minutes * 60 + seconds
+    length = days.fill_null(0) * 86_400 + (-length).zip_with(text.str.contains(r"^-\d+:"), length)
+    clock = read_clock(text).cast(pl.Int64).to_numpy() / 1e9  # Polars' division is not exact
+    return length.fill_null(pl.Series(clock, nan_to_null=True))

@@ -53,7 +53,7 @@ def as_dates(spellings: Spellings) -> Quantities:
 def as_numbers(spellings: Spellings, unit: str | None = None) -> Quantities:
     """The column as numbers in `unit`, or else in its commonest unit, or as times in seconds."""
     text = spellings.text
-    if text.str.contains(r"^(\d\d?:\d\d|-?\d+ days?,? \+?\d\d?:)").sum() * 2 > text.count():
+    if text.str.contains(r"^(\d\d?:\d\d|-?\d+( days?,? \+?\d+)?:\d\d:)").sum() * 2 > text.count():
         return Quantities(spellings, "number", dict.fromkeys(".,", read_seconds(text)))
     readings, units = read_numbers(text)
     commonest = next(iter(units.filter(units != "").mode().sort()), "")
