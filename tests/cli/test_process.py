@@ -70,6 +70,31 @@ def test_a_closed_pipe_is_quiet_and_loses_no_model(line, folder):
     assert (contents(folder) != before) == (line == FIT)
 
 
+@pytest.mark.parametrize("line", ["predict label.dsm clean.csv", FIT])
+def test_a_closed_pipe_as_windows_reports_it(line, folder):
+    scene = """
+import errno, io, sys
+class Closed(io.RawIOBase):
+    def writable(self): return True
+    def write(self, data): raise OSError(errno.EINVAL, "Invalid argument")
+sys.stdout = io.TextIOWrapper(io.BufferedWriter(Closed()))
+"""
+    before = contents(folder)
+    assert finish(start(line, scene)) == (0, b"", [])
+    assert (contents(folder) != before) == (line == FIT)
+
+
+def test_a_fit_with_no_standard_streams(folder):
+    before = contents(folder)
+    assert finish(start(FIT, "import sys; sys.stdout = sys.stderr = None")) == (0, b"", [])
+    assert contents(folder) != before
+
+
+def test_an_error_never_goes_to_standard_output(folder):
+    process = start("predict absent.dsm clean.csv", "import sys; sys.stderr = None")
+    assert finish(process) == (1, b"", [])
+
+
 def test_ctrl_c_in_a_fit(folder):
     forms.clean_frame(5_000).write_csv("clean.csv")
     before = contents(folder)

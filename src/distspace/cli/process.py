@@ -68,5 +68,6 @@ def _stop(number: int) -> NoReturn:
 def _exit(status: int) -> NoReturn:
     """End without unloading the libraries, which takes longer than a small prediction."""
     with contextlib.suppress(OSError):
-        sys.stdout.flush()
+        if sys.stdout is not None:
+            sys.stdout.flush()
     os._exit(status)

@@ -1,8 +1,9 @@
 """Lines for people to read. Names and labels come from files, so none may steer the terminal."""
 
 import contextlib
+import errno
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 
 def printable(line: str) -> str:
@@ -10,14 +11,27 @@ def printable(line: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
 
 
+@contextlib.contextmanager
+def until_pipe_closes() -> Iterator[None]:
+    """End the block quietly if the reader of its output has left. Windows says so with EINVAL."""
+    try:
+        yield
+    except OSError as error:
+        invalid = error.errno == errno.EINVAL and error.filename is None
+        if not (invalid or isinstance(error, BrokenPipeError)):
+            raise
+
+
 def say(*lines: str) -> None:
     """Print a report. The work goes on if its reader has left."""
-    with contextlib.suppress(BrokenPipeError):
+    with until_pipe_closes():
         print(*map(printable, lines), sep="\n", flush=True)
 
 
 def note(*lines: str) -> None:
     """Print remarks on standard error, apart from any data."""
+    if sys.stderr is None:  # `print` would turn to standard output
+        return
     with contextlib.suppress(OSError):
         for line in lines:
             print(f"distspace: {printable(line)}", file=sys.stderr, flush=True)

@@ -3,11 +3,12 @@
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from io import FileIO
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
-_unfinished: set[Path] = set()
+_unfinished: dict[Path, FileIO | None] = {}  # each with its open file
 
 
 def _is_stream(path: Path) -> bool:
@@ -35,9 +36,10 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
 def _file_beside(path: Path) -> Iterator[BinaryIO]:
     """A new file in the folder of `path`, removed on exit. A failure to write names `path`."""
     temporary = path.resolve().with_name(f".distspace-{os.urandom(6).hex()}.part")
-    _unfinished.add(temporary)
+    _unfinished[temporary] = None
     try:
         with temporary.open("xb") as file:
+            _unfinished[temporary] = cast(FileIO, file.raw)
             yield file
     except OSError as error:
         if error.errno and error.filename in (None, str(temporary)):
@@ -46,7 +48,7 @@ def _file_beside(path: Path) -> Iterator[BinaryIO]:
     finally:
         if temporary.exists():
             temporary.unlink()
-        _unfinished.discard(temporary)
+        del _unfinished[temporary]
 
 
 @contextmanager
@@ -68,5 +70,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 def remove_unfinished() -> None:
     """Remove the files still being written, for a process that is about to end at once."""
-    for temporary in list(_unfinished):
-        temporary.unlink(missing_ok=True)
+    for temporary, file in list(_unfinished.items()):
+        with suppress(OSError):
+            try:
+                temporary.unlink()
+            except PermissionError:  # Windows cannot remove a file that is open
+                if file is not None:
+                    file.close()
+                temporary.unlink()

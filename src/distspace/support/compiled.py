@@ -5,6 +5,7 @@ edits only in a kernel's own file, so each cached name carries a digest of the c
 folder and in `lanes`, and a kernel calls no kernel from another folder.
 """
 
+import contextlib
 import functools
 import logging
 import zlib
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import caching, event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,14 +30,29 @@ def _digest(folder: Path) -> str:
     return f"{zlib.crc32(b''.join(compiled)):08x}"
 
 
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """A cache file that cannot be read or written costs a compilation, and nothing more."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # unpickling a damaged file can raise anything
+            with contextlib.suppress(OSError):
+                self.flush()  # an empty index, so that the new code can be saved
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(Exception):  # it reads the index first
+            super().save_overload(signature, compiled)
+
+
 def kernel(function: Function) -> Function:
     """Compile `function` on first call, and cache it where a folder is writable."""
     function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename).parent)
-    compile_ = functools.partial(numba.njit, nogil=True, fastmath=_FAST_MATH, error_model="numpy")
-    try:
-        return cast(Function, compile_(cache=True)(function))
-    except RuntimeError:  # Numba found nowhere to write
-        return cast(Function, compile_()(function))
+    compiled = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy")(function)
+    with contextlib.suppress(RuntimeError):  # Numba found nowhere to write
+        compiled._cache = _Cache(function)
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:

@@ -8,10 +8,17 @@ from typing import TypeAlias
 Report: TypeAlias = Callable[[float, str], None]  # the share done, and a short note
 
 
+def _stderr_is_terminal() -> bool:
+    try:
+        return sys.stderr.isatty()
+    except (AttributeError, ValueError):  # it is None, a bare writer, or closed
+        return False
+
+
 @contextmanager
 def progress_bar(title: str, enabled: bool) -> Iterator[Report]:
     """Yield a function that moves the bar."""
-    if not (enabled and sys.stderr.isatty()):
+    if not (enabled and _stderr_is_terminal()):
         yield lambda share, note: None
         return
 

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -34,8 +34,8 @@ class _Shared:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.blas_holders = 0
-        self.blas_limit: Any = None
+        self.blas_holders: set[object] = set()
+        self.blas_threads: dict[Any, int] = {}  # what each limited library had before
         self.in_pool = threading.local()
         self.pool = ThreadPoolExecutor(thread_name_prefix="distspace", max_workers=256)
 
@@ -43,23 +43,54 @@ class _Shared:
 _shared = _Shared()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_shared.__init__)  # type: ignore[misc]
-_blas = functools.cache(ThreadpoolController)
+
+
+@functools.cache
+def _blas_libraries() -> list[Any]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+def _set_threads(library: Any, count: int) -> None:
+    """From threadpoolctl 3.8, OpenBLAS obeys only the thread that set it, until it is released."""
+    release = getattr(library, "clear_controlling_thread", lambda force: None)
+    release(force=True)
+    library.set_num_threads(count)
+    release(force=False)
+
+
+def _restore(threads: dict[Any, int]) -> None:
+    for library, count in threads.items():
+        _set_threads(library, count)
+    threads.clear()
 
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """Hold BLAS to one thread. The setting is process-wide, so the last one out restores it."""
-    with _shared.lock:
-        if _shared.blas_holders == 0:
-            _shared.blas_limit = _blas().limit(limits=1, user_api="blas")
-        _shared.blas_holders += 1
-    try:
+    """Hold BLAS to one thread.
+
+    Under MKL or OpenMP each thread has a limit of its own, and restores it. Otherwise there is one
+    for the whole process, and the last holder to leave restores it.
+    """
+    holder = object()
+    own: dict[Any, int] = {}
+    try:  # entered first, so that Ctrl-C on the way in is undone too
+        with _shared.lock:
+            _shared.blas_holders.add(holder)
+            for library in _blas_libraries():
+                if (count := library.num_threads or 1) > 1:
+                    layer = getattr(library, "threading_layer", None)
+                    per_thread = library.internal_api == "mkl" or (
+                        library.internal_api == "openblas" and layer == "openmp"
+                    )
+                    (own if per_thread else _shared.blas_threads)[library] = count
+                    _set_threads(library, 1)
         yield
     finally:
         with _shared.lock:
-            _shared.blas_holders -= 1
-            if _shared.blas_holders == 0:
-                _shared.blas_limit.restore_original_limits()
+            _shared.blas_holders.discard(holder)
+            _restore(own)
+            if not _shared.blas_holders:
+                _restore(_shared.blas_threads)
 
 
 def thread_map(
@@ -87,7 +118,10 @@ def thread_map(
 
     helpers = 0 if nested else min(thread_count(n_jobs), len(tasks)) - 1
     with serial_blas():
-        futures = [_shared.pool.submit(drain) for _ in range(helpers)]
+        futures = []
+        with suppress(RuntimeError):  # the pool closes when the main thread ends: work alone then
+            for _ in range(helpers):
+                futures.append(_shared.pool.submit(serial_blas()(drain)))
         drain()
         for future in futures:
             future.result()
