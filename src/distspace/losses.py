@@ -5,15 +5,17 @@ their weighted mean. `gradient` and `curvature` have the shape of `prediction`.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import ClassVar, TypeVar
 
 import numpy as np
 from scipy.special import expit, xlogy
 
-from distspace.support.arrays import Array
+from distspace.support.arrays import Array, unmasked
 from distspace.support.stored import stored
+
+SMOOTHING = 0.01  # the quantile loss's width, as a share of the typical error
 
 
 class Loss(ABC):
@@ -23,6 +25,17 @@ class Loss(ABC):
     quadratic: ClassVar[bool] = False  # the curvature is constant
     of_residual: ClassVar[bool] = False  # depends on `prediction - y` alone
     needs_targets: ClassVar[bool] = True
+    non_negative: ClassVar[bool] = False  # so the loss itself bounds the gap
+    unit_slack: ClassVar[float] = 2.0  # how many times the typical error its unit may be
+
+    @property
+    def needs_unit(self) -> bool:
+        """Whether it has a width that is still to be set from the data, by `in_unit`."""
+        return False
+
+    def in_unit(self, unit: float) -> "Loss":
+        """This loss, with any unset width chosen for errors of about the size `unit`."""
+        return self
 
     @abstractmethod
     def value(self, y: Array, prediction: Array) -> Array:
@@ -46,7 +59,7 @@ class Loss(ABC):
 
     def checked_targets(self, y: Array, outputs: tuple[int, ...]) -> Array:
         """`y` as this loss takes it, for predictions of shape `(N, *outputs)`."""
-        y = np.asarray(y, dtype=np.float64)
+        y = unmasked(y, np.float64)
         if y.ndim == 0 or y.shape[1:] != outputs:
             raise ValueError(f"y has shape {y.shape}, but each prediction has shape {outputs}")
         _refuse_rows(y, ~np.isfinite(y), "finite")
@@ -97,8 +110,8 @@ def _softplus(z: Array) -> Array:
     return result
 
 
-def _require_positive(name: str, value: float) -> None:
-    if not 0 < value < np.inf:
+def _require_positive(name: str, value: float | None) -> None:
+    if value is not None and not 0 < value < np.inf:
         raise ValueError(f"{name} must be positive and finite, not {value}")
 
 
@@ -108,6 +121,7 @@ class Squared(Loss):
     """`(p − y)²`, summed over outputs."""
 
     name = "squared"
+    non_negative = True
     quadratic = True
     of_residual = True
 
@@ -124,34 +138,53 @@ class Squared(Loss):
 @_registered
 @dataclass(frozen=True)
 class Huber(Loss):
-    """`r²/2` for `|r| ≤ delta`, and `delta·(|r| − delta/2)` beyond, where `r = p − y`."""
+    """`r²/2` for `|r| ≤ delta`, and `delta·(|r| − delta/2)` beyond, where `r = p − y`.
 
-    delta: float = 1.0
+    With no `delta`, `solve` and `fit` use twice the typical error: for normal errors that is
+    Huber's own choice, 1.35 standard deviations. On its own the loss then uses 1.
+    """
+
+    delta: float | None = None
     name = "huber"
+    non_negative = True
     of_residual = True
 
     def __post_init__(self) -> None:
         _require_positive("delta", self.delta)
+
+    @property
+    def needs_unit(self) -> bool:
+        return self.delta is None
+
+    def in_unit(self, unit: float) -> Loss:
+        return replace(self, delta=self.delta or 2 * unit)
 
     def value(self, y: Array, prediction: Array) -> Array:
         slope = self.gradient(y, prediction)
         return _sum_outputs(slope * (prediction - y - slope / 2))
 
     def gradient(self, y: Array, prediction: Array) -> Array:
-        return np.asarray(np.clip(prediction - y, -self.delta, self.delta))
+        delta = self.delta or 1.0
+        return np.asarray(np.clip(prediction - y, -delta, delta))
 
     def curvature(self, y: Array, prediction: Array) -> Array:
-        return np.asarray(np.abs(prediction - y) <= self.delta, dtype=prediction.dtype)
+        return np.asarray(np.abs(prediction - y) <= (self.delta or 1.0), dtype=prediction.dtype)
 
 
 @_registered
 @dataclass(frozen=True)
 class Quantile(Loss):
-    """The pinball loss, smoothed over a width `s`: `s·log(1 + exp(r/s)) − level·r`, `r = p − y`."""
+    """The pinball loss, smoothed over a width `s`: `s·log(1 + exp(r/s)) − level·r`, `r = p − y`.
+
+    With no `smoothing`, `solve` and `fit` use a hundredth of the typical error. On its own the
+    loss then uses 0.01.
+    """
 
     level: float = 0.5
-    smoothing: float = 0.01
+    smoothing: float | None = None
+    unit_slack = 10.0
     name = "quantile"
+    non_negative = True
     of_residual = True
 
     def __post_init__(self) -> None:
@@ -159,26 +192,23 @@ class Quantile(Loss):
         if not 0 < self.level < 1:
             raise ValueError(f"the quantile level must lie between 0 and 1, not {self.level}")
 
+    @property
+    def needs_unit(self) -> bool:
+        return self.smoothing is None
+
+    def in_unit(self, unit: float) -> Loss:
+        return replace(self, smoothing=self.smoothing or SMOOTHING * unit)
+
     def value(self, y: Array, prediction: Array) -> Array:
-        residual = prediction - y
-        return _sum_outputs(
-            self.smoothing * _softplus(residual / self.smoothing) - self.level * residual
-        )
+        residual, width = prediction - y, self.smoothing or SMOOTHING
+        return _sum_outputs(width * _softplus(residual / width) - self.level * residual)
 
     def gradient(self, y: Array, prediction: Array) -> Array:
-        return np.asarray(expit((prediction - y) / self.smoothing) - self.level)
+        return np.asarray(expit((prediction - y) / (self.smoothing or SMOOTHING)) - self.level)
 
     def curvature(self, y: Array, prediction: Array) -> Array:
-        return Logistic().curvature(y, (prediction - y) / self.smoothing) / self.smoothing
-
-
-def unit_free_loss(columns: Array, y: Array, loss: str | Loss) -> str | Loss:
-    """By name, Huber and quantile with the best column's median error as their unit."""
-    if loss not in ("huber", "quantile"):
-        return loss
-    errors = np.abs(columns - y[:, None]).swapaxes(0, 1).reshape(columns.shape[1], -1)
-    unit = float(np.median(errors, axis=1).min() or errors.mean(axis=1).min() or 1)
-    return Huber(unit) if loss == "huber" else Quantile(smoothing=unit * Quantile.smoothing)
+        width = self.smoothing or SMOOTHING
+        return Logistic().curvature(y, (prediction - y) / width) / width
 
 
 @_registered
@@ -187,6 +217,7 @@ class Poisson(Loss):
     """Half the deviance, `exp(p) − y·p − y + y·log y`, of a log-rate `p` and a count `y ≥ 0`."""
 
     name = "poisson"
+    non_negative = True
 
     def value(self, y: Array, prediction: Array) -> Array:
         return _sum_outputs(np.exp(prediction) - y * prediction - y + xlogy(y, y))
@@ -212,6 +243,7 @@ class Logistic(Loss):
     """`log(1 + exp(p)) − y·p`, of a logit `p` and `0 ≤ y ≤ 1`."""
 
     name = "logistic"
+    non_negative = True
 
     def value(self, y: Array, prediction: Array) -> Array:
         return _sum_outputs(_softplus(prediction) - y * prediction)
@@ -234,7 +266,7 @@ class Logistic(Loss):
 
 def checked_labels(y: Array, classes: int) -> Array:
     """`y` as class numbers, each in `0 .. classes − 1`."""
-    y = np.asarray(y)
+    y = unmasked(y)
     if y.ndim != 1 or y.dtype.kind not in "biuf":
         raise ValueError(f"y must hold one class number a row; it is {y.dtype} of shape {y.shape}")
     _refuse_rows(y, ~np.isin(y, np.arange(classes)), f"a class number from 0 to {classes - 1}")
@@ -247,6 +279,7 @@ class Softmax(Loss):
     """`log Σ_c exp(p_c) − p_y`, of one logit a class and a class number `y`."""
 
     name = "softmax"
+    non_negative = True
 
     def value(self, y: Array, prediction: Array) -> Array:
         shifted = _below_largest(prediction)

@@ -19,7 +19,7 @@ from distspace.models.bounded.integrated import (
 )
 from distspace.models.bounded.sliding import slid
 from distspace.models.components import Components, Union
-from distspace.support.arrays import Array, Seed, require_array
+from distspace.support.arrays import Array, Seed, require_array, unmasked
 from distspace.support.partitions import first_row, in_blocks, is_lazy, map_partitions
 from distspace.support.stored import stored
 from distspace.weighing import limited, reweigher
@@ -155,7 +155,7 @@ class Mixture:
 
         A point mass has no density, so it is shown as a hat over ±1% of each axis.
         """
-        return _density(*self._support, np.asarray(w, dtype=np.float64), axes)
+        return _density(*self._support, unmasked(w, np.float64), axes)
 
     def compress(self, count: int, X: Any = None) -> Self:
         """A mixture of at most `count` components. Its `compression_error` says what was lost.
@@ -215,7 +215,8 @@ def _density(
     chosen = list(every) if axes is None else np.atleast_1d(axes).tolist()
     if not chosen or len(set(chosen) & set(every)) != len(chosen):
         raise ValueError(f"axes must be distinct numbers from 0 to {every[-1]}, not {axes!r}")
-    points = w.reshape(-1, 1) if len(chosen) == 1 and w.ndim < 2 else np.atleast_2d(w)
+    flat = w.ndim < 2 and (len(chosen) == 1 or not w.size)
+    points = w.reshape(-1, len(chosen)) if flat else np.atleast_2d(w)
     if points.shape[1:] != (len(chosen),):
         raise ValueError(f"w has shape {w.shape}; expected (points, {len(chosen)})")
     return components.density(weights, points, chosen)

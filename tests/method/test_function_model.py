@@ -141,6 +141,7 @@ def test_growth_does_no_worse_than_an_independent_solver_on_a_grid(loss):
     bumps = ds.FunctionModel(lambda w, X: np.exp(-((X - w.T) ** 2)), [(-2, 2)])
     y = None if loss == "log_score" else np.random.default_rng(0).uniform(0, 1, 80) * (x[:, 0] > 0)
     columns, J = bumps.evaluate(np.linspace(-2, 2, 30)[:, None], x), ds.losses.as_loss(loss)
+    loss = J = J.in_unit(1.0)
     peer = minimize(
         lambda a: J.value(y, columns @ a).mean(),
         np.full(30, 1 / 30),

@@ -39,6 +39,23 @@ def test_every_row_is_weighed(outside, basis):
     assert_allclose(mix.weights, local.weights, atol=1e-5)
 
 
+@pytest.mark.parametrize("as_weights", [np.asarray, da.from_array])
+def test_the_sample_is_of_rows_that_have_weight(outside, as_weights):
+    weight = 1.0 * np.isin(np.arange(3000), [7, 2500])
+    expected = ds.fit(model, x, y, basis=grid, sample_weight=weight).loss
+    mix = ds.fit(model, outside(x), y, basis=grid, sample_weight=as_weights(weight), random_state=0)
+    assert len(mix.rows) == 2
+    assert mix.loss == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize("loss", ["huber", "quantile"])
+def test_a_robust_loss_in_any_unit(outside, loss):
+    small = ds.FunctionModel(lambda w, X: 1e-4 * model.fn(w, X), model.bounds)
+    options = {"basis": grid, "loss": loss, "random_state": 0}
+    expected = ds.fit(model, outside(x), y, **options).weights
+    assert_allclose(ds.fit(small, outside(x), 1e-4 * y, **options).weights, expected, atol=1e-6)
+
+
 def test_a_product_equals_the_one_in_memory(outside):
     options = {"basis": ds.Basis.product([grid]), "init": [np.ones(6)], "sample_weight": 3 + x}
     mix, local = (ds.fit(model, X, y, **options) for X in (outside(x), x))

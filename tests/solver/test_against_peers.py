@@ -17,7 +17,7 @@ pytestmark = [
 # Each row's loss in CVXPY's terms.
 CONIC = {
     "squared": lambda p, y: cp.square(p - y),
-    "huber": lambda p, y: cp.huber(p - y, 1) / 2,
+    "huber": lambda p, y: cp.huber(p - y, 2) / 2,
     "quantile": lambda p, y: 0.01 * cp.logistic((p - y) / 0.01) - 0.5 * (p - y),
     "poisson": lambda p, y: cp.exp(p) - cp.multiply(y, p) - y + y * np.log(np.maximum(y, 1)),
     "logistic": lambda p, y: cp.logistic(p) - cp.multiply(y, p),
@@ -57,7 +57,8 @@ def test_every_loss_and_penalty_against_cvxpy(name, seed):
     share, prior = rng.dirichlet(np.ones(rows)), rng.dirichlet(np.full(count, 5))
     l2, entropy = [(0, 0), (0, 0), (0, 0), (0.1, 0), (0, 0.05), (0.01, 1e-4)][seed]
     options = {"l2": l2, "entropy": entropy, "prior": prior}
-    solution = ds.solve(columns, y, loss=name, sample_weight=share, **options)
+    loss = as_loss(name).in_unit(1.0)
+    solution = ds.solve(columns, y, loss=loss, sample_weight=share, **options)
 
     alpha = cp.Variable(count, nonneg=True)
     flat = np.moveaxis(columns, 1, -1).reshape(-1, count)
@@ -78,7 +79,7 @@ def test_every_loss_and_penalty_against_cvxpy(name, seed):
 def test_larger_problems_are_certified(name, rows, count):
     columns, y = random_problem(name, np.random.default_rng(rows), rows, count)
     solution = ds.solve(columns, y, loss=name)
-    gap = plain_gap(columns, y, solution.weights, name)
+    gap = plain_gap(columns, y, solution.weights, solution.loss_function)
     assert gap <= 1e-8 * abs(solution.loss) + 1e-12
     assert solution.gap == pytest.approx(gap, abs=1e-11)
 
@@ -123,7 +124,7 @@ def test_a_robust_loss_far_sharper_than_the_residuals(name):
     columns, y = random_problem(name, np.random.default_rng(3), 500, 20)
     alpha = cp.Variable(20, nonneg=True)
     absolute = cp.Problem(cp.Minimize(cp.norm1(columns @ alpha - y)), [cp.sum(alpha) == 1]).solve()
-    weights = ds.solve(1e6 * columns, 1e6 * y, loss=name).weights
+    weights = ds.solve(1e6 * columns, 1e6 * y, loss=as_loss(name).in_unit(1.0)).weights
     assert np.abs(columns @ weights - y).sum() == pytest.approx(absolute, rel=1e-5)
 
 

@@ -5,14 +5,17 @@ import signal
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 import distspace as ds
 from distspace.solver.newton import Newton
+from distspace.support.partitions import compute_together
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sending large graph")
 
@@ -142,3 +145,54 @@ def test_fit_and_predict_leave_the_rows_on_the_workers(client, method, monkeypat
         mixture = ds.fit(model, X, y + np.cos(40 * x), max_steps=2, random_state=0, **options)
         errors = (mixture.predict(X) - y - np.cos(40 * x)).compute()
     assert mixture.loss == pytest.approx(np.mean(errors**2), rel=1e-8)
+
+
+def merged(method=None):
+    """`good` equals `y`, and `bad` is noise that only the rows of weight zero favour."""
+    rng = np.random.default_rng(0)
+    y, key = rng.normal(size=600), np.arange(600)
+    left = pd.DataFrame({"key": key, "good": y, "bad": rng.normal(size=600)})
+    right = pd.DataFrame({"key": key, "y": y, "weight": 1.0 * (y > 0)}).sample(
+        frac=1, random_state=0
+    )
+    left, right = dd.from_pandas(left, 4), dd.from_pandas(right, 3)
+    return left.merge(right, on="key", shuffle_method=method, broadcast=False)
+
+
+@pytest.mark.parametrize("method", [None, "tasks"])  # None is disk on threads, and p2p on workers
+def test_columns_of_a_shuffled_frame_stay_aligned(scheduler, method, monkeypatch):
+    frame = merged(method or ("disk" if scheduler == "threads" else "p2p"))
+    X, y, weight = frame[["good", "bad"]], frame["y"], frame["weight"]
+    assert_allclose(ds.solve(X, y, sample_weight=weight).weights, [1, 0], atol=1e-9)
+
+    table, nothing, target, positive = compute_together(X, None, y, weight)
+    assert nothing is None
+    assert table["good"].tolist() == target.tolist()
+    assert (target > 0).tolist() == (positive > 0).tolist()
+
+    blend = ds.FunctionModel(lambda w, X: X[:, :1] * w.T + X[:, 1:] * (1 - w.T), [(0, 1)])
+    ends = ds.Basis.at(blend.bounds, [0, 1], 0, "point")
+    for sample in (1000, 100):
+        monkeypatch.setattr("distspace.fitting.data.SAMPLE_ROWS", sample)
+        mix = ds.fit(blend, X, y, basis=ends, sample_weight=weight)
+        assert_allclose(mix.weights, [0, 1], atol=1e-9)
+        assert_allclose(mix.rows.X[:, 0], mix.rows.y)
+
+    assert ds.npmle(frame["good"], scale=frame["y"] * 0 + 0.3, sample_weight=weight).atoms.min() > 0
+
+
+def test_rows_that_a_shuffle_would_part_are_refused(scheduler):
+    frame = merged("disk" if scheduler == "threads" else "p2p")
+    X, y = frame[["good", "bad"]], frame["y"]
+    for pair in [(X, y.compute()), (X.values, y.values)]:
+        with pytest.raises(ValueError, match="persist"):
+            ds.solve(*pair)
+    first = ds.FunctionModel(lambda w, X: X[:, :1] * w.T, [(0, 1)])
+    mix = ds.fit(first, X, y, basis=ds.Basis.at(first.bounds, [1], 0, "point"))
+    with pytest.raises(ValueError, match="persist"):
+        mix.predict(X)
+
+    frame = frame.persist()
+    X, y = frame[["good", "bad"]], frame["y"].compute()
+    assert_allclose(mix.predict(X).compute(), y)
+    assert_allclose(ds.solve(X, y).weights, [1, 0], atol=1e-9)

@@ -1,12 +1,14 @@
 """`fit`: check the request, and hand it to one of the methods."""
 
+import warnings
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from distspace.basis import ProductBasis
-from distspace.fitting.data import prepared
+from distspace.fitting.data import Data, prepared
 from distspace.fitting.factorised import factorised
 from distspace.fitting.fixed import chosen_variant, require_memory, solved
 from distspace.fitting.growth import grown
@@ -17,7 +19,11 @@ from distspace.mixture import Mixture
 from distspace.models.base import Model, Rows
 from distspace.models.bounded import BoundedModel
 from distspace.models.bounded.integrated import require_width
-from distspace.support.arrays import Seed
+from distspace.solver import ConvergenceWarning
+from distspace.solver.rows import Shard
+from distspace.solver.units import narrowed, typical_error
+from distspace.support.arrays import Array, Seed
+from distspace.support.partitions import compute_together
 from distspace.support.progress import progress_bar
 
 
@@ -47,16 +53,18 @@ def fit(
         X: The inputs, (N, d). For a memory-mapped or Dask array of over 100,000 rows, a NumPy
             model's components are chosen on that many, and weighed on all without loading them.
         y: The targets, (N,) or (N, outputs). The log score takes none.
-        loss: A `Loss`, or the name of one in `distspace.losses`.
+        loss: A `Loss`, or the name of one in `distspace.losses`. Huber's and the quantile loss
+            take their width from the size of the errors, unless they were given one.
         basis: The components to weigh. With none, they are grown.
         sample_weight: The rows' weights in the mean.
         method: "newton" solves exactly. "projected-gradient", or a `ProjectedGradient`, is the
             paper's Algorithm 1, and needs a basis.
         init: With a basis, weights to start from. With none, a `Mixture` to grow on from.
         validation: The share of rows to hold out, or a pair `(X, y)`. They say when growth stops,
-            and choose a `Neuron`'s amplitude. The default is the model's.
+            and choose a `Neuron`'s amplitude. The default is the model's. With a basis and
+            nothing to choose, it is an error.
         tol: With a basis, the relative gap to reach (1e-10). With none, the relative gain that is
-            negligible (1e-6); for a product basis, the same (1e-4).
+            negligible (1e-6); for a product basis, the same (1e-4). Algorithm 1 takes none.
         max_components: The most components to return.
         max_steps: The most rounds of growth, sweeps over blocks, or steps of either solver.
         max_seconds: No further step starts after this long.
@@ -76,6 +84,8 @@ def fit(
     if isinstance(method, ProjectedGradient):
         if basis is None or isinstance(basis, ProductBasis):
             raise ValueError("Algorithm 1 weighs a fixed basis; give one, such as Basis.grid(...)")
+        if tol is not None:
+            raise ValueError("Algorithm 1 cannot tell when it meets tol; give max_steps instead")
     elif method != "newton":
         raise ValueError(f"unknown method {method!r}; use 'newton' or 'projected-gradient'")
     if max_components is not None and (method != "newton" or isinstance(basis, ProductBasis)):
@@ -85,27 +95,73 @@ def fit(
 
     with progress_bar("fitting", progress) as report:
         rng = np.random.default_rng(random_state)
-        context = Context(rng, report, tol, max_steps, max_seconds, max_components)
+        limits = tol, max_steps, max_seconds, max_components
+        context = Context(rng, report, *limits, seeded=random_state is not None)
         data = prepared(model, [X, y, sample_weight], as_loss(loss), device, rng)
-        model, rows = data.model, data.rows
-        held_out = _held_out(model, rows, validation, device)
-        if basis is None:
-            mixture = grown(model, rows, held_out, init and init.pruned(), context)
-        elif isinstance(basis, ProductBasis):
-            return factorised(chosen_variant(model, basis, rows, 0), basis, data, init, context)
+        rows = data.rows
+        held_out = _held_out(data.model, rows, validation, device)
+        chooses = len(data.model.variants()) > 1 and not isinstance(basis, ProductBasis)
+        if validation is not None and held_out and basis is not None and not chooses:
+            raise ValueError(
+                "validation stops growth or chooses a Neuron's amplitude; with this basis and "
+                "model it would do neither"
+            )
+
+        def attempt(loss: Loss, _: Mixture | None = None) -> Mixture:
+            held = replace(held_out, loss=loss) if isinstance(held_out, Rows) else held_out
+            context.entries, context.warnings = [], []
+            return _fitted(data.with_loss(loss), held, basis, method, init, context)
+
+        def error_of(mixture: Mixture) -> float:
+            if context.warnings or context.seconds_left < 2 * context.seconds:
+                return np.inf  # another run would stop short too
+            weighed_on = mixture.rows or rows
+            return _typical_error(weighed_on, mixture.predict(weighed_on.X))
+
+        if rows.loss.needs_unit:
+            mixture = narrowed(rows.loss, _spread(rows), attempt, error_of)
         else:
-            components = chosen_variant(model, basis, rows, held_out).components(basis)
-            require_memory(components, rows)
-            init = init.weights if isinstance(init, Mixture) else init
-            if isinstance(method, ProjectedGradient):
-                return descended(components, data, init, method, context)
-            mixture = solved(components, rows, init, context)
-        return data.weighed_on_all(mixture, context, grown=basis is None)
+            mixture = attempt(rows.loss)
+    for message in context.warnings:
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return mixture
+
+
+def _fitted(
+    data: Data,
+    held_out: float | Rows,
+    basis: Any,
+    method: str | ProjectedGradient,
+    init: Any,
+    context: Context,
+) -> Mixture:
+    if basis is None:
+        mixture = grown(data.model, data.rows, held_out, init and init.pruned(), context)
+        return data.weighed_on_all(mixture, context, grown=True)
+    if isinstance(basis, ProductBasis):
+        model = chosen_variant(data.model, basis, data.rows, 0, context)
+        return factorised(model, basis, data, init, context)
+    components = chosen_variant(data.model, basis, data.rows, held_out, context).components(basis)
+    require_memory(components, data.rows)
+    init = init.weights if isinstance(init, Mixture) else init
+    if isinstance(method, ProjectedGradient):
+        return descended(components, data, init, method, context)
+    return data.weighed_on_all(solved(components, data.rows, init, context), context, grown=False)
+
+
+def _spread(rows: Rows) -> float:
+    """The typical error of the targets' median; or their size, if they are all the same."""
+    median = np.quantile(rows.y, 0.5, axis=0, weights=rows.weights, method="inverted_cdf")
+    return _typical_error(rows, np.full(rows.y.shape, median)) or float(np.abs(median).max())
+
+
+def _typical_error(rows: Rows, prediction: Array) -> float:
+    return typical_error(Shard(prediction[:, None], rows.y, rows.shares, rows.loss), np.ones(1))
 
 
 def _held_out(model: Model, rows: Rows, validation: Any, device: Any) -> float | Rows:
     if isinstance(validation, tuple | list):
-        X, y = validation
+        X, y = compute_together(*validation)
         if isinstance(model, BoundedModel):
             require_width(X, rows.X.shape[1])
         return model.prepare(X, y, None, rows.loss, device)[1]

@@ -1,23 +1,32 @@
 """The rows of one fit: in memory, or on disk or a cluster with only a sample in memory."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import repeat
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from distspace.fitting.running import Context, reported
+from distspace.fitting.running import Context
 from distspace.losses import Loss, Softmax
 from distspace.mixture import Mixture
 from distspace.models.base import FAINT, Model, Rows
 from distspace.models.bounded import BoundedModel
 from distspace.solver import Solution, solve_quietly
+from distspace.solver.api import MAX_STEPS
 from distspace.solver.inputs import lazy_array
 from distspace.solver.tiles import Computed
-from distspace.support.arrays import Array
-from distspace.support.partitions import is_dask, is_lazy, map_partitions
+from distspace.support.alignment import aligned
+from distspace.support.arrays import Array, unmasked
+from distspace.support.partitions import (
+    compute_together,
+    is_dask,
+    is_lazy,
+    map_partitions,
+    with_known_shape,
+)
 from distspace.weighing import solve_on
 
 SAMPLE_ROWS = 100_000
@@ -29,6 +38,12 @@ class Data:
 
     def __init__(self, model: Model, rows: Rows) -> None:
         self.model, self.rows = model, rows
+
+    def with_loss(self, loss: Loss) -> Self:
+        """The same, under a loss that takes the same targets."""
+        other = copy.copy(self)
+        other.rows = replace(self.rows, loss=loss)
+        return other
 
     def solve(self, columns_of: Callable[[Any], Array], init: Any, **options: Any) -> Solution:
         """The best weights over all the rows, for the columns that `columns_of(X)` gives."""
@@ -53,15 +68,25 @@ class LargeData(Data):
         for name, part in (("y", self.y), ("sample_weight", self.sample_weight)):
             if part is not None and len(part) != len(self.X):
                 raise ValueError(f"X has {len(self.X)} rows, but {name} has {len(part)}")
-        self.loss, self.rng = loss, rng
-        super().__init__(*model.prepare(*self._sample(), loss, device))
+        self.rng, self.weighted = rng, None
+        if self.sample_weight is not None:
+            weighted = np.flatnonzero(self.sample_weight != 0)
+            self.weighted = with_known_shape(weighted) if is_dask(weighted) else weighted
+        super().__init__(*model.prepare(*self._sample(loss), loss, device))
 
-    def _sample(self) -> tuple[Any, Any, Any]:
-        rows = self.rng.choice(len(self.X), SAMPLE_ROWS, replace=False)
-        if isinstance(self.loss, Softmax) and np.ndim(self.y) == 1:
-            rows[0] = int(self.y.argmax())  # a model may count the classes; the last may be rare
+    def _sample(self, loss: Loss) -> tuple[Any, Any, Any]:
+        """Some of the rows that have weight."""
+        count = len(self.X if self.weighted is None else self.weighted)
+        if not count:
+            raise ValueError("sample_weight is zero for every row")
+        rows = self.rng.choice(count, min(count, SAMPLE_ROWS), replace=False)
+        if self.weighted is not None:
+            rows = np.array(self.weighted[np.sort(rows)])
+        if isinstance(loss, Softmax) and np.ndim(self.y) == 1:
+            last = int(self.y.argmax())  # a model may count the classes; the last may be rare
+            rows = np.append(rows[: SAMPLE_ROWS - 1], last)
         rows, parts = np.unique(rows), (self.X, self.y, self.sample_weight)
-        X, y, weight = (None if part is None else np.asarray(part[rows]) for part in parts)
+        X, y, weight = compute_together(*(None if part is None else part[rows] for part in parts))
         return X, y, weight
 
     def solve(self, columns_of: Callable[[Any], Array], init: Any, **options: Any) -> Solution:
@@ -72,24 +97,23 @@ class LargeData(Data):
             columns = map_partitions(columns_of, X.rechunk({0: lengths}), example)
         else:
             columns = Computed(lambda rows: columns_of(X[rows]), (len(X), *example.shape[1:]))
-        return solve_quietly(
-            columns, self.y, loss=self.loss, sample_weight=self.sample_weight, init=init, **options
-        )
+        options |= {"loss": self.rows.loss, "sample_weight": self.sample_weight}
+        return solve_quietly(columns, self.y, init=init, **options)
 
     def pools(self, batch_size: int | None) -> Iterator[Rows]:
         """A fresh sample whenever the batches have had as many rows as it holds."""
         rows = self.rows
         while True:
             yield from repeat(rows, -(-len(rows) // (batch_size or len(rows))))
-            rows = self.model.prepare(*self._sample(), self.loss, None)[1]
+            rows = self.model.prepare(*self._sample(rows.loss), rows.loss, None)[1]
 
     def weighed_on_all(self, mixture: Mixture, context: Context, grown: bool) -> Mixture:
         components, weights = mixture.components, mixture.weights
-        if grown and not self.loss.needs_targets and context.max_components is None:
+        if grown and not self.rows.loss.needs_targets and context.max_components is None:
             missed = mixture.predict(self.X) <= FAINT
             if self.sample_weight is not None:
                 missed = missed & (self.sample_weight > 0)  # either may be a Dask array
-            if len(X := np.asarray(self.X[missed], dtype=np.float64)):
+            if len(X := unmasked(self.X[missed], np.float64)):
                 search = self.model.search(self.rows, self.rng)
                 if (new := search.explaining(X.reshape(len(X), -1))) is not None:
                     components = search.join(components, new)
@@ -97,6 +121,7 @@ class LargeData(Data):
             components.columns,
             np.pad(weights, (0, len(components) - len(weights))),
             tol=min(context.tolerance(1e-10), 1e-8),
+            max_steps=MAX_STEPS if grown or context.max_steps is None else context.max_steps,
             max_seconds=context.seconds_left,
         )
         return replace(
@@ -106,7 +131,7 @@ class LargeData(Data):
             loss=solution.loss,
             gap=solution.gap,
             estimated_gap=None,  # the search saw only the sample
-            stopped=mixture.stopped if solution.converged else reported(solution),
+            stopped=mixture.stopped if solution.converged else context.report_on(solution),
         )
 
 
@@ -115,10 +140,10 @@ def prepared(
 ) -> Data:
     """The data of `parts`: `X`, `y` and the rows' weights."""
     if isinstance(model, BoundedModel) and (is_lazy(parts[0]) or isinstance(parts[0], np.memmap)):
-        parts = list(map(_as_array, parts))
+        parts = list(map(_as_array, aligned(*parts)))
         if len(parts[0]) > SAMPLE_ROWS:
             return LargeData(model, parts, loss, device, rng)
-    X, y, sample_weight = parts
+    X, y, sample_weight = compute_together(*parts)
     return Data(*model.prepare(X, y, sample_weight, loss, device))
 
 
@@ -126,4 +151,4 @@ def _as_array(part: Any) -> Any:
     """An array of known length, left where it is."""
     if is_lazy(part):
         return lazy_array(part)
-    return None if part is None else np.asanyarray(part)
+    return None if part is None else part if isinstance(part, np.memmap) else unmasked(part)

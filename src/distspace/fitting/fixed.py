@@ -2,16 +2,18 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from distspace.fitting.held_out import held_out_gain, held_out_losses
-from distspace.fitting.running import Context, reported
+from distspace.fitting.running import Context
 from distspace.losses import Squared
 from distspace.mixture import Mixture
 from distspace.models.base import Model, Rows, Weighed
 from distspace.models.components import Components
+from distspace.solver import Status
 from distspace.solver.api import MAX_STEPS
 from distspace.weighing import limited, solve_on
 
@@ -20,15 +22,19 @@ ROUGH_GAP = 1e-8  # a share of the loss; only round-off leaves a solve that conv
 POLISH_COST = 1 << 30  # rows × columns²
 
 
-def chosen_variant(model: Model, basis: Any, rows: Rows, validation: float | Rows) -> Model:
-    """The model's setting that predicts held-out rows best. The split is the same every time."""
+def chosen_variant(
+    model: Model, basis: Any, rows: Rows, validation: float | Rows, context: Context
+) -> Model:
+    """The model's setting that predicts held-out rows best."""
     variants = model.variants()
     if len(variants) == 1 or validation == 0 or len(rows) < 2:
         return variants[len(variants) // 2]
     if isinstance(validation, Rows):
         held_out = validation
     else:
-        rows, held_out = rows.split(validation, np.random.default_rng(0))
+        rows, held_out = rows.split(
+            validation, context.rng if context.seeded else np.random.default_rng(0)
+        )
     best, best_losses, weights = 0, np.full(len(held_out), np.inf), None
     for place, variant in enumerate(variants):
         components = variant.components(basis)
@@ -37,7 +43,7 @@ def chosen_variant(model: Model, basis: Any, rows: Rows, validation: float | Row
         losses = held_out_losses(components, weights, held_out)
         if held_out_gain(best_losses, losses) > 0:
             best, best_losses = place, losses
-        elif place >= best + PATIENCE:
+        if place >= best + PATIENCE or context.seconds_left == 0:
             break
     return variants[best]
 
@@ -56,19 +62,22 @@ def solved(components: Components, rows: Rows, init: Any, context: Context) -> M
     """The best weights, one for each of `components`."""
     columns = components.columns(rows.X)
     tol = context.tolerance(1e-10)
-    solution = solve_on(
+    solve = partial(
+        solve_on,
         rows,
         columns,
-        init,
         tol=tol,
         max_steps=MAX_STEPS if context.max_steps is None else context.max_steps,
-        max_seconds=context.seconds_left,
         callback=lambda loss, gap, weights: context.note(loss, gap, int(np.count_nonzero(weights))),
     )
-    stopped = reported(solution)
+    solution = solve(init, max_seconds=context.seconds_left)
     result = Weighed(components, rows, columns, solution.weights, solution.loss, solution.gap)
     if solution.converged and solution.gap > max(tol, ROUGH_GAP) * solution.loss > 0:
         result = _polished(result)
+    elif solution.status is Status.ROUND_OFF and (polished := _polished(result)) is not result:
+        solution = solve(polished.weights, max_seconds=context.seconds_left)  # to judge it afresh
+        result = replace(result, weights=solution.weights, loss=solution.loss, gap=solution.gap)
+    stopped = context.report_on(solution)
     if context.max_components is not None:
         result = limited(result, context.max_components)
     return Mixture.from_weighed(result, stopped=stopped, history=context.history)
@@ -92,4 +101,5 @@ def _polished(rough: Weighed) -> Weighed:
         return rough
     exact = Weighed.at(rough.components, rows, rough.columns, weights / weights.sum())
     # The loss is no higher, so the earlier gap still bounds it.
-    return replace(exact, gap=min(exact.gap, rough.gap)) if exact.loss <= rough.loss else rough
+    gap = min(exact.gap, rough.gap, exact.loss)
+    return replace(exact, gap=gap) if exact.loss <= rough.loss else rough

@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
@@ -11,7 +10,7 @@ import numpy as np
 
 from distspace.mixture import History
 from distspace.models.base import require_count
-from distspace.solver import ConvergenceWarning, Solution, Status
+from distspace.solver import Solution, Status
 from distspace.solver.driver import Iterate, iterate
 from distspace.support.progress import Report
 
@@ -32,14 +31,6 @@ REASONS = {
 }
 
 
-def reported(solution: Solution) -> str:
-    """Why a solve ended, with a warning to the caller of `fit` if it stopped short."""
-    if not solution.converged:
-        message = f"fit stopped with a gap of {solution.gap:.2g}: {solution.status.value}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
-    return solution.status.value.partition(";")[0]
-
-
 @dataclass
 class Context:
     """One call of `fit`. A limit of None is the method's own default."""
@@ -50,6 +41,8 @@ class Context:
     max_steps: int | None
     max_seconds: float | None
     max_components: int | None
+    seeded: bool = True  # without a seed, a fit on a given basis still repeats
+    warnings: list[str] = field(default_factory=list)  # `fit` issues them at its end
     started: float = field(default_factory=time.perf_counter)
     entries: list[tuple[float, float, float, int, float | None]] = field(default_factory=list)
 
@@ -97,5 +90,11 @@ class Context:
     def warn_if_cut_short(self, status: Status) -> None:
         """A limit that the caller set is no surprise; a default one is."""
         if status is Status.STEP_LIMIT and self.max_steps is None:
-            message = f"fit was still improving when {status.value}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            self.warnings.append(f"fit was still improving when {status.value}")
+
+    def report_on(self, solution: Solution) -> str:
+        """Why a solve ended, with a warning if it stopped short."""
+        if not solution.converged:
+            gap, advice = solution.gap, solution.status.value
+            self.warnings.append(f"fit stopped with a gap of {gap:.2g}: {advice}")
+        return solution.status.value.partition(";")[0]

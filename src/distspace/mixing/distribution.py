@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 from distspace.mixing.kernels import Kernel, require
 from distspace.mixture import Mixture
 from distspace.models.bounded.integrated import BasisComponents
-from distspace.support.arrays import Array, Seed, blocks
+from distspace.support.alignment import require_fixed_order
+from distspace.support.arrays import Array, Seed, blocks, unmasked
+from distspace.support.partitions import compute_together
 from distspace.support.stored import stored
 from distspace.support.threads import thread_map
 
@@ -100,6 +102,9 @@ class MixingDistribution:
     ) -> Array:
         """`function` of the rows' posteriors and log-likelihoods. `possible` rows have both."""
         kernel, atoms = self._components.model, self._components.basis.centres
+        require_fixed_order(x)
+        x, *values = compute_together(x, *known.values())
+        known = dict(zip(known, values, strict=True))
         X, prior = checked_table(kernel, x, known, self.default), np.log(self.weights)
 
         def of_block(rows: slice) -> Array:
@@ -125,7 +130,7 @@ def checked_table(kernel: Kernel, x: Any, known: dict[str, Any], default: float 
     given = known.get(str(kernel.known), default)
     if kernel.known and given is None:
         raise ValueError(f"give {kernel.known} for these observations")
-    x = np.atleast_1d(np.asarray(x, dtype=np.float64))
+    x = np.atleast_1d(unmasked(x, np.float64))
     if x.ndim > 2 or not x.size:
         raise ValueError(f"x has shape {x.shape}; expected (rows,) or (rows, columns), not empty")
     require("x", x, np.isfinite(x), "finite")

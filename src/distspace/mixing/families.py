@@ -10,7 +10,7 @@ from scipy.special import gammaln, xlogy
 
 from distspace.basis import checked_bounds
 from distspace.mixing.kernels import Kernel, require
-from distspace.support.arrays import Array
+from distspace.support.arrays import Array, unmasked
 from distspace.support.stored import stored
 
 LOG_ROOT_TAU = 0.5 * np.log(2 * np.pi)
@@ -38,7 +38,7 @@ class Family(Kernel):
         """Refuse values that the kernel cannot have produced."""
 
     def table(self, x: Array, known: Any) -> Array:
-        known = np.asarray(known, dtype=np.float64)
+        known = unmasked(known, np.float64)
         known = known[:, None] if known.shape == (len(x),) else known
         x = x.reshape(len(x), -1)
         if known.shape not in {(), x.shape[1:], (1, x.shape[1]), (len(x), 1), x.shape}:

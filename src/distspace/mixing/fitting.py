@@ -17,6 +17,7 @@ from distspace.mixing.summary import merged, summarised
 from distspace.mixture import Mixture
 from distspace.models.bounded.integrated import BasisComponents
 from distspace.support.arrays import Array, Seed, checked_sample_weight
+from distspace.support.partitions import compute_together
 
 
 def npmle(
@@ -50,6 +51,8 @@ def npmle(
     if not callable(kernel) and kernel not in KERNELS:
         raise ValueError(f"unknown kernel {kernel!r}; give a function or one of {list(KERNELS)}")
     model = OwnKernel(function=kernel) if callable(kernel) else KERNELS[kernel]()
+    x, sample_weight, *values = compute_together(x, sample_weight, *known.values())
+    known = dict(zip(known, values, strict=True))
     X = checked_table(model, x, known, model.default)
     weight = checked_sample_weight(sample_weight, len(X))
     X, weight = merged(X[weight > 0], weight[weight > 0])

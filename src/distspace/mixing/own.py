@@ -9,7 +9,7 @@ import numpy as np
 
 from distspace.basis import Basis, checked_bounds
 from distspace.mixing.kernels import Kernel
-from distspace.support.arrays import Array, blocks
+from distspace.support.arrays import Array, blocks, unmasked
 from distspace.support.stored import UserCode, stored
 
 SCANNED = 512  # points a parameter
@@ -41,7 +41,7 @@ class OwnKernel(Kernel):
         return x.reshape(len(x), -1)
 
     def log_likelihoods(self, w: Array, X: Array) -> Array:
-        values = np.asarray(self.function(w.copy(), X.copy()), dtype=np.float64)
+        values = unmasked(self.function(w.copy(), X.copy()), np.float64)
         if values.shape != (len(X), len(w)):
             raise ValueError(f"the kernel returned shape {values.shape}, not {(len(X), len(w))}")
         for row, place in np.argwhere(~(values < np.inf)):

@@ -1,15 +1,16 @@
 """`solve`, and what it returns."""
 
 import math
+import time
 import warnings
 from collections.abc import Callable, Hashable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from distspace.losses import Loss, as_loss
+from distspace.losses import Loss, Squared, as_loss
 from distspace.solver.driver import ConvergenceWarning, Status, iterate
 from distspace.solver.gram import gram_matrix, is_tiny, tiny_gram_matrix
 from distspace.solver.inputs import (
@@ -24,11 +25,14 @@ from distspace.solver.newton import Newton, Point
 from distspace.solver.penalty import Penalty
 from distspace.solver.quadratic import least_form
 from distspace.solver.rows import THREADED_ENTRIES, Rows, bad_entries, underflows
+from distspace.solver.units import first_unit, narrowed, typical_error
+from distspace.support.alignment import aligned
 from distspace.support.arrays import Array
 from distspace.support.partitions import is_dask
 from distspace.support.threads import serial_blas
 
 MAX_STEPS = 500
+_SQUARED = Squared()
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +46,7 @@ class Solution:
         status: Why the solver stopped.
         steps: The Newton steps taken after the start, which on many rows comes from a sample.
         names: The columns' names, if they came as a data frame.
+        loss_function: The loss that was minimised, with any width that was set from the data.
     """
 
     weights: Array
@@ -50,10 +55,11 @@ class Solution:
     status: Status
     steps: int
     names: tuple[Hashable, ...] | None = None
+    loss_function: Loss = _SQUARED
 
     @property
     def converged(self) -> bool:
-        """Whether the gap is within the tolerance, or as small as round-off allows."""
+        """Whether the gap is within the tolerance, or negligible and down to round-off."""
         return self.status is Status.CONVERGED
 
     @property
@@ -72,8 +78,8 @@ def solve(
     tol: float = 1e-8,
     max_steps: int = MAX_STEPS,
     log: bool = False,
-    l2: float = 0.0,
-    entropy: float = 0.0,
+    l2: float | None = None,
+    entropy: float | None = None,
     prior: Any = None,
 ) -> Solution:
     """The best weighted average of the columns.
@@ -85,7 +91,8 @@ def solve(
             sparse array, or a data frame. For the log score: likelihoods (N, n), or class
             probabilities (N, n, classes).
         y: The targets, or class numbers. Likelihoods need none.
-        loss: A `Loss`, or the name of one in `distspace.losses`.
+        loss: A `Loss`, or the name of one in `distspace.losses`. Huber's and the quantile loss
+            take their width from the size of the errors, unless they were given one.
         sample_weight: The rows' weights in the mean.
         init: Weights to start from: one a column, or a mapping from column names.
         tol: Stop once `gap ≤ tol·|loss|`; for the log score, `gap ≤ tol·min(|loss|, 1)`.
@@ -98,6 +105,8 @@ def solve(
     Warns:
         ConvergenceWarning: If it stops short of the tolerance.
     """
+    if prior is not None and l2 is entropy is None:
+        raise ValueError("prior is what a penalty pulls towards; give l2 or entropy with it")
     try:
         solution = solve_quietly(
             columns,
@@ -108,8 +117,8 @@ def solve(
             tol=tol,
             max_steps=max_steps,
             log=log,
-            l2=l2,
-            entropy=entropy,
+            l2=l2 or 0.0,
+            entropy=entropy or 0.0,
             prior=prior,
         )
     except LikelihoodError as error:
@@ -154,6 +163,7 @@ def solve_quietly(
         weights, value, gap = least_form(tiny_gram_matrix(columns, y))
         if gap < tol * value:  # all else, bad values included, is for the full path
             return Solution(weights, value, gap, Status.CONVERGED, 1)
+    columns, y, sample_weight = aligned(columns, y, sample_weight)
     columns, names = named_columns(columns)
     count = columns.shape[1]
     prior = (
@@ -167,6 +177,33 @@ def solve_quietly(
     rows = _rows_of(columns, y, sample_weight, as_loss(loss), log, names)
 
     penalty = Penalty(float(l2), float(entropy), prior)
+    if not rows.loss.needs_unit:
+        return _solved(rows, penalty, names, init, tol, max_steps, max_seconds, callback)
+    started = time.perf_counter()
+
+    def attempt(loss: Loss, before: Solution | None) -> Solution:
+        start, steps = (init, 0) if before is None else (before.weights, before.steps)
+        seconds = max_seconds and max(max_seconds - (time.perf_counter() - started), 0)
+        limits = tol, max_steps - steps, seconds
+        solution = _solved(rows.with_loss(loss), penalty, names, start, *limits, callback)
+        return replace(solution, steps=steps + solution.steps)
+
+    def error_of(solution: Solution) -> float:
+        return typical_error(rows, solution.weights) if solution.converged else math.inf
+
+    return narrowed(rows.loss, first_unit(rows), attempt, error_of)
+
+
+def _solved(
+    rows: Rows,
+    penalty: Penalty,
+    names: Names,
+    init: Array | None,
+    tol: float,
+    max_steps: int,
+    max_seconds: float | None,
+    callback: Callable[[float, float, Array], None] | None,
+) -> Solution:
     if max_steps > 0 and (matrix := gram_matrix(rows, penalty)) is not None:
         weights, value, gap = least_form(matrix)
         if gap < tol * value:
@@ -188,9 +225,13 @@ def solve_quietly(
         run = iterate(
             start, method.step, max_steps=max_steps, max_seconds=max_seconds, callback=watch
         )
-    if abs(run.state.loss) < 1e-290 and rows.loss.of_residual and rows.total(underflows).any():
+        point, status = run.state, run.status
+        if point.converged and point.gap > point.allowed:
+            point = method.judged(point)
+            status = status if point.converged else Status.ROUND_OFF
+    if abs(point.loss) < 1e-290 and rows.loss.of_residual and rows.total(underflows).any():
         raise ValueError("the loss underflows float64; rescale the columns and y")
-    return Solution(run.state.weights, run.state.loss, run.state.gap, run.status, run.steps, names)
+    return Solution(point.weights, point.loss, point.gap, status, run.steps, names, rows.loss)
 
 
 def _rows_of(columns: Any, y: Any, sample_weight: Any, loss: Loss, log: bool, names: Names) -> Rows:

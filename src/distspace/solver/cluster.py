@@ -3,6 +3,7 @@
 A task depends on its partition and its arguments alone, so Dask can repeat it if a worker dies.
 """
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -18,7 +19,7 @@ from distspace.losses import Loss
 from distspace.solver.inputs import checked_shard, lazy_array, named_columns, shares
 from distspace.solver.likelihoods import Names
 from distspace.solver.rows import Shard
-from distspace.support.arrays import Array
+from distspace.support.arrays import Array, unmasked
 from distspace.support.partitions import is_dask
 
 FAN_IN = 32  # sums are added on the workers in groups of this many
@@ -46,15 +47,20 @@ class Partitions:
             chunks, rests = persist(chunks, rests, optimize_graph=False)
         self.parts = list(zip(chunks, rests, strict=True))
 
+    def with_loss(self, loss: Loss) -> "Partitions":
+        other = copy.copy(self)
+        other.loss = loss
+        return other
+
     def total(self, term: Callable[..., Array], *arguments: Any, width: int = 0) -> Array:
-        call = _Opaque(("total", (term, *arguments), {"width": width}))
+        call = _Opaque((self.loss, "total", (term, *arguments), {"width": width}))
         sums = [delayed(_call)(*part, call) for part in self.parts]
         while len(sums) > 1:
             sums = [delayed(sum)(sums[at : at + FAN_IN]) for at in range(0, len(sums), FAN_IN)]
         return np.array(sums[0].compute(optimize_graph=False))
 
     def on_sample(self, function: Callable[[Shard], Array]) -> Array | None:
-        call = _Opaque(("on_sample", (function,), {}))
+        call = _Opaque((self.loss, "on_sample", (function,), {}))
         spread = np.unique(np.linspace(0, len(self.parts) - 1, SAMPLED_PARTITIONS).astype(int))
         tasks = [delayed(_call)(*self.parts[index], call) for index in spread]
         results = [r for r in compute(*tasks, optimize_graph=False) if r is not None]
@@ -75,7 +81,7 @@ def _has_cluster() -> bool:
 
 def _pieces(array: Any, lengths: tuple[int, ...]) -> list[Any]:
     """The array as one delayed piece for each partition."""
-    array = array if is_dask(array) else da.from_array(np.asarray(array), chunks=-1, name=False)
+    array = array if is_dask(array) else da.from_array(unmasked(array), chunks=-1, name=False)
     return list(array.rechunk((lengths, *array.shape[1:])).to_delayed().ravel())
 
 
@@ -84,10 +90,11 @@ def _shares(sample_weight: Any, lengths: tuple[int, ...]) -> Any:
     if sample_weight is None:
         return da.full(count, 1 / count, chunks=(lengths,))
     if is_dask(weight := lazy_array(sample_weight)):
-        weight = weight.astype(np.float64)
+        weight = weight.map_blocks(unmasked, np.float64, meta=np.empty((0,) * weight.ndim))
         least, total = compute(weight.min(), weight.sum())
         if weight.shape == (count,) and least >= 0 and 0 < total < np.inf:
             return weight / total
+        sample_weight = weight
     return shares(sample_weight, count)
 
 
@@ -103,8 +110,8 @@ def _prepare(chunk: Any, y: Any, share: Array, start: int, settings: _Opaque) ->
 
 
 def _call(chunk: Any, rest: Shard, call: _Opaque) -> Any:
-    method, arguments, options = call.value
-    shard = replace(rest, columns=chunk) if rest.columns is None else rest
+    loss, method, arguments, options = call.value
+    shard = replace(rest, columns=chunk if rest.columns is None else rest.columns, loss=loss)
     return getattr(shard, method)(*arguments, **options)
 
 

@@ -16,7 +16,8 @@ class ConvergenceWarning(UserWarning):
 class Status(enum.Enum):
     """Why an iteration stopped. The value says what to try next."""
 
-    CONVERGED = "the gap is within the tolerance, or within round-off"
+    CONVERGED = "the gap is within the tolerance, or negligible and within round-off"
+    ROUND_OFF = "round-off hides any further gain; drop or rescale large columns that cancel"
     STEP_LIMIT = "the step limit was reached; raise max_steps or tol"
     TIME_LIMIT = "the time limit was reached; raise max_seconds or tol"
     STALLED = "no step lowers the loss; raise tol, or check that the loss is smooth and convex"

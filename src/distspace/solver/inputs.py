@@ -10,7 +10,7 @@ from distspace.losses import Loss, checked_labels
 from distspace.solver.likelihoods import Names, as_likelihoods
 from distspace.solver.rows import Shard
 from distspace.solver.tiles import Computed
-from distspace.support.arrays import Array, checked_sample_weight
+from distspace.support.arrays import Array, checked_sample_weight, unmasked
 from distspace.support.partitions import is_dask, with_known_shape
 
 
@@ -21,14 +21,12 @@ def named_columns(columns: Any) -> tuple[Any, Names]:
         columns, names = _dask_frame_values(columns)
     elif hasattr(columns, "columns"):
         columns, names = _frame_values(columns)
-    elif isinstance(columns, np.ma.MaskedArray):
-        columns = np.ma.filled(columns.astype(np.float64), np.nan)
     elif type(columns) in (np.ndarray, np.memmap, csr_array, Computed):
         pass
     elif is_dask(columns):
         columns = with_known_shape(columns)
     else:
-        columns = csr_array(columns) if issparse(columns) else np.asarray(columns)
+        columns = csr_array(columns) if issparse(columns) else unmasked(columns)
     if len(columns.shape) not in (2, 3) or 0 in columns.shape:
         raise ValueError(
             "columns must have shape (rows, columns) or (rows, columns, outputs), none of them "
@@ -88,8 +86,6 @@ def checked_pairing(columns: Any, y: Any, loss: Loss, log: bool) -> Any:
             "probabilities (rows, columns, classes) with class numbers y"
         )
     count, y = columns.shape[0], lazy_array(y)
-    if isinstance(y, np.ma.MaskedArray):
-        y = np.ma.filled(y.astype(np.float64), np.nan)
     if y is not None and np.shape(y)[:1] != (count,):
         raise ValueError(f"y has shape {np.shape(y)}, but the columns have {count} rows")
     return y
@@ -130,7 +126,7 @@ def checked_weights(name: str, weights: Any, count: int, names: Names) -> Array:
                 f"{name} is labelled {list(weights.keys())}, but the columns {list(keys)}"
             )
         weights = [weights[key] for key in keys]
-    weights = np.asarray(weights, dtype=np.float64)
+    weights = unmasked(weights, np.float64)
     if weights.shape != (count,):
         raise ValueError(f"{name} has shape {weights.shape}; expected ({count},), one a column")
     if not (weights.min() >= 0 and 0 < weights.sum() < np.inf):

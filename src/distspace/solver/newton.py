@@ -14,10 +14,18 @@ from distspace.solver.driver import iterate
 from distspace.solver.gram import FEW_COLUMNS
 from distspace.solver.likelihoods import missing_weight
 from distspace.solver.penalty import Penalty
-from distspace.solver.rows import Rows, Shard, gradient_and_loss, hessian
+from distspace.solver.rows import (
+    Rows,
+    Shard,
+    gradient_and_loss,
+    hessian,
+    loss_of_constant,
+    mean_target,
+)
 from distspace.support.arrays import Array
 
 ROUND_OFF = 8 * float(np.finfo(np.float64).eps)
+NEGLIGIBLE = 1e-6  # the largest gap, as a share of a plain answer's loss, that round-off excuses
 
 
 @dataclass(frozen=True)
@@ -216,6 +224,29 @@ class Newton:
         noise = ROUND_OFF * (norms + typical + scale) * (typical + scale)
         floor = point.allowed + ROUND_OFF * self.penalty.entropy + 1e-11 * self.unitless
         return self.penalty.gap(point.gradient + noise, point.weights) <= floor
+
+    def judged(self, point: Point) -> Point:
+        """The point at which round-off ended the steps: converged only if its gap is negligible.
+
+        Near zero loss the gap is measured against two plain answers, the nearest column alone and
+        a constant, since columns that cancel can make round-off far larger than either.
+        """
+        if self.rows.loss.non_negative:
+            point = replace(point, gap=min(point.gap, max(point.loss, 0.0)))
+        if self.likelihoods:  # the gap is a ratio already
+            return replace(point, converged=point.gap <= NEGLIGIBLE)
+        distances = self.hessian.diagonal()
+        if point.gap <= max(NEGLIGIBLE * abs(point.loss), NEGLIGIBLE**4 * distances.min()):
+            return point
+        alone = self.evaluate(1.0 * (np.arange(self.count) == self.working[distances.argmin()]))
+        if alone.converged:
+            return alone
+        level = np.zeros(()) if self.unitless else self.rows.total(mean_target)[0]
+        plain = abs(alone.loss)
+        constant, at_zero = (abs(self.rows.total(loss_of_constant, c)[0]) for c in (level, 0.0))
+        if constant > NEGLIGIBLE**4 * at_zero:  # or else the targets are all the same
+            plain = min(constant, max(plain, NEGLIGIBLE**2 * constant))
+        return replace(point, converged=bool(point.gap <= NEGLIGIBLE * plain))
 
 
 def _rough_solution(penalty: Penalty, sample: Shard) -> Array:

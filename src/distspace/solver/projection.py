@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from distspace.support.arrays import Array
+from distspace.support.arrays import Array, unmasked
 
 
 def project_simplex(v: ArrayLike) -> Array:
@@ -12,7 +12,7 @@ def project_simplex(v: ArrayLike) -> Array:
     It is `max(v − τ, 0)`, where `τ = max_k (sum of the k largest entries − 1) / k`. The result is
     float64. An entry of −inf gets zero weight.
     """
-    v = np.asarray(v, dtype=np.float64)
+    v = unmasked(v, np.float64)
     if v.ndim == 0 or v.shape[-1] == 0:
         raise ValueError(f"v must have at least one entry on its last axis; its shape is {v.shape}")
     ordered = np.sort(v)[..., ::-1]

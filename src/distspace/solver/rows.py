@@ -31,6 +31,9 @@ class Rows(Protocol):
     @property
     def shape(self) -> tuple[int, ...]: ...
 
+    def with_loss(self, loss: Loss) -> "Rows":
+        """The same rows, under a loss that takes the same targets."""
+
     def total(self, term: Callable[..., Array], *arguments: Any, width: int = 0) -> Array:
         """`Σ term(shard, rows, *arguments)` over slices of rows. A term is at most `width²`."""
 
@@ -53,6 +56,9 @@ class Shard:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.columns.shape)
+
+    def with_loss(self, loss: Loss) -> "Shard":
+        return replace(self, loss=loss)
 
     def total(self, term: Callable[..., Array], *arguments: Any, width: int = 0) -> Array:
         count, entries = len(self.share), entries_of(self.columns)
@@ -195,6 +201,17 @@ def hessian(
     new = block[:, known:]
     square: Array = new.T @ new  # NumPy sees the symmetry, and does half the work
     return np.hstack([new.T @ block[:, :known], square]) if known else square
+
+
+def mean_target(shard: Shard, rows: slice) -> Array:
+    return np.asarray(np.tensordot(shard.share[rows], shard.y[rows], 1)[None])
+
+
+def loss_of_constant(shard: Shard, rows: slice, constant: Array) -> Array:
+    """The loss of predicting `constant` for every row."""
+    share = shard.share[rows]
+    prediction = np.full((len(share), *shard.shape[2:]), constant)
+    return np.array([shard.loss.value(shard.y[rows], prediction) @ share])
 
 
 def bad_entries(shard: Shard, rows: slice) -> Array:

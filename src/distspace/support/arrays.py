@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from distspace.support.alignment import is_lazy
 
 Array: TypeAlias = NDArray[Any]
 Seed: TypeAlias = int | np.random.Generator | None
@@ -23,11 +25,25 @@ def per_row(values: Array, like: Array) -> Array:
     return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
 
 
+def unmasked(values: Any, dtype: DTypeLike | None = None) -> Array:
+    """`np.asarray`, with NaN for masked entries: it would bring their hidden values back."""
+    if type(values) is np.ndarray:
+        return np.asarray(values, dtype=dtype)
+    if is_lazy(values):  # Dask's chunks may be masked
+        values = values.compute()
+    if isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values)):
+        values = np.ma.stack(values)
+    if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
+        floats = values if values.dtype.kind in "fc" else values.astype(np.float64)
+        values = np.ma.filled(floats, np.nan)
+    return np.asarray(values, dtype=dtype)
+
+
 def checked_sample_weight(sample_weight: ArrayLike | None, rows: int) -> Array:
     """One finite, non-negative weight a row, not all zero."""
     if sample_weight is None:
         return np.ones(rows)
-    weights = np.asarray(sample_weight, dtype=np.float64)
+    weights = unmasked(sample_weight, np.float64)
     if weights.shape != (rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}; expected ({rows},)")
     bad = np.flatnonzero(~np.isfinite(weights) | (weights < 0))

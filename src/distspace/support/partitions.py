@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from distspace.support.alignment import aligned, require_fixed_order
+from distspace.support.alignment import is_lazy as is_lazy
 from distspace.support.arrays import Array, blocks
 
 
@@ -15,9 +17,21 @@ def is_dask(array: Any) -> bool:
     return "dask.array" in sys.modules and isinstance(array, sys.modules["dask.array"].Array)
 
 
-def is_lazy(rows: Any) -> bool:
-    """Whether this is a Dask array or frame. Xarray has `__dask_graph__` too, even in memory."""
-    return hasattr(type(rows), "to_delayed")
+def compute_together(*parts: Any) -> tuple[Any, ...]:
+    """The parts in memory, with their rows still matched, or an error if they cannot be.
+
+    A Dask frame, series or array becomes a pandas or NumPy one. Anything else is left as it is.
+    """
+    parts = aligned(*parts)
+    if not any(map(is_lazy, parts)):
+        return parts
+    from dask.base import compute
+
+    result = dict(enumerate(parts))
+    for arrays in (True, False):  # Dask warns if arrays and frames are computed in one call
+        places = [at for at, part in enumerate(parts) if is_lazy(part) and is_dask(part) == arrays]
+        result.update(zip(places, compute(*(parts[at] for at in places)), strict=True))
+    return tuple(result.values())
 
 
 def with_known_shape(array: Any) -> Any:
@@ -57,6 +71,8 @@ def map_partitions(answer: Callable[[Any], Array], rows: Any, example: Array) ->
     """A lazy Dask array of `answer` for each partition. `example` is its answer for any rows."""
     import dask.array
     from dask.delayed import delayed
+
+    require_fixed_order(rows)
 
     def guarded(part: Any) -> Array:
         return answer(part) if len(part) else example[:0]

@@ -10,7 +10,7 @@ from distspace.basis import checked_bounds
 from distspace.basis.envelopes import as_envelope
 from distspace.models.bounded.integrated import require_nodes
 from distspace.models.bounded.model import BoundedModel
-from distspace.support.arrays import Array
+from distspace.support.arrays import Array, unmasked
 from distspace.support.stored import UserCode
 
 
@@ -45,7 +45,7 @@ class FunctionModel(BoundedModel, UserCode):
         return self._bounds
 
     def evaluate(self, w: Array, X: Array) -> Array:
-        values = np.asarray(self.fn(_read_only(w), _read_only(X)))
+        values = unmasked(self.fn(_read_only(w), _read_only(X)))
         if values.shape[:2] != (len(X), len(w)) or values.ndim > 3:
             raise ValueError(
                 f"fn returned shape {values.shape} for {len(X)} rows and {len(w)} parameter "

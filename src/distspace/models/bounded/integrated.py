@@ -12,7 +12,7 @@ import numpy as np
 from distspace.basis import Basis
 from distspace.models.base import require_count
 from distspace.models.components import Components
-from distspace.support.arrays import BLOCK_ENTRIES, Array, blocks
+from distspace.support.arrays import BLOCK_ENTRIES, Array, blocks, unmasked
 from distspace.support.stored import stored
 
 NODES_BY_AXES = {0: 1, 1: 16, 2: 64, 3: 125}
@@ -52,7 +52,7 @@ class Parametric(ABC):
 
     def checked_inputs(self, X: Any) -> Array:
         """`X` as an array of shape (N, d). A vector is one column."""
-        matrix = np.asarray(X, dtype=np.float64)
+        matrix = unmasked(X, np.float64)
         if matrix.ndim not in (1, 2) or not matrix.size:
             raise ValueError(f"X has shape {matrix.shape}; expected (rows, inputs), not empty")
         return matrix.reshape(len(matrix), -1)
@@ -162,7 +162,7 @@ def mixture_density(basis: Basis, weights: Array, points: Array, axes: Sequence[
     width = ATOM_WIDTH * np.ptp(basis.bounds, axis=1)
     basis = replace(basis, scales=np.where(basis.scales > 0, basis.scales, width))
     parts = blocks(len(points), len(basis) * len(axes))
-    return np.concatenate([basis.density(points[part], axes) @ weights for part in parts])
+    return np.concatenate([[], *(basis.density(points[part], axes) @ weights for part in parts)])
 
 
 @stored("basis-components")

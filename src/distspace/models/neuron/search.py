@@ -69,7 +69,9 @@ class RidgeSearch(Search):
         self.patience = 2 * LAST_STAGE if len(current.weights) < 40 else 3 if self.blind else 4
         self.stage += 1 if self.blind else STAGE_PER_ASCENT
         # A solve costs the cube of the mixture's size, which last digits do not justify.
-        most = MOST_COMPONENTS[bool(current.loss < 1e-8 * self.units.size**2)]
+        loss, spread = self.rows.loss, np.array([self.units.size])
+        usual = loss.value(np.zeros(1), spread)[0] if loss.of_residual else self.units.size**2
+        most = MOST_COMPONENTS[bool(current.loss < 1e-8 * usual)]
         constant = not np.ptp(self.rows.y, axis=0).any()
         if self.stage > LAST_STAGE or len(current.weights) > most or constant:
             return None

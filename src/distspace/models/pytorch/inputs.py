@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils import data
 
-from distspace.support.arrays import Array
+from distspace.support.arrays import Array, unmasked
 
 SHUFFLERS = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
 
@@ -21,7 +21,7 @@ SHUFFLERS = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSa
 def to_numpy(values: Any) -> Array:
     """An array on the host. NumPy has no bfloat16."""
     if not isinstance(values, Tensor):
-        return np.asarray(values)
+        return unmasked(values)
     return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
 
 
@@ -134,7 +134,7 @@ def as_inputs(X: Any, with_targets: bool = False) -> tuple[Inputs, Array | None]
         return _spooled(X) if streams else _from_dataset(X, with_targets)
     if isinstance(X, dict) or (isinstance(X, tuple) and any(map(torch.is_tensor, X))):
         raise ValueError("X must be one tensor, array or DataLoader: the module takes one input")
-    values = X.detach() if isinstance(X, Tensor) else np.asarray(X)
+    values = X.detach() if isinstance(X, Tensor) else unmasked(X)
     if isinstance(values, np.ndarray) and values.dtype.kind not in "biuf":
         raise ValueError(f"X must hold real numbers, not {values.dtype}")
     if values.ndim == 0 or len(values) == 0:
