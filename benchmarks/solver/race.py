@@ -15,6 +15,9 @@ from benchmarks.measuring import clocked, cost, header, row
 from benchmarks.solver.peers import TOLERANCE, objective, peers_for
 from benchmarks.solver.problems import PROBLEMS
 
+# By name, `solve` would set these widths from the data, and solve another problem than the peers.
+PEERS_WIDTHS = {"huber": ds.losses.Huber(1.0), "quantile": ds.losses.Quantile(0.5, 0.01)}
+
 
 def typical(call, seconds=0.4):
     """The result, and the median time of as many calls as fit in `seconds`."""
@@ -63,7 +66,7 @@ def race(options):
     for name, (loss, make) in options.chosen(PROBLEMS).items():
         columns, y = make(np.random.default_rng(0))
         gap = partial(relative_gap, columns, y, loss)
-        solve = partial(ds.solve, columns, y, loss=loss)
+        solve = partial(ds.solve, columns, y, loss=PEERS_WIDTHS.get(loss, loss))
         solve()
         time.sleep(0.2)  # BLAS threads spin for a while after making the problem
         solution, seconds = typical(solve)

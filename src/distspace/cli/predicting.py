@@ -1,6 +1,5 @@
 """`distspace predict`."""
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,7 @@ import polars as pl
 from distspace.cli.loading import Batch, read_batches
 from distspace.cli.reader.cells import Source
 from distspace.cli.table_model import TableModel
-from distspace.cli.terminal import note
+from distspace.cli.terminal import note, until_pipe_closes
 from distspace.cli.writer import check_format, write_table
 from distspace.support.arrays import Array
 
@@ -32,7 +31,7 @@ def predict_file(
     notes: list[str] = []
     schema, keep = replace(model.fitted.schema, target=None), list(dict.fromkeys(keep))
     batches = read_batches(source, schema, notes, keep, len(model.labels))
-    with contextlib.suppress(BrokenPipeError):  # the reader has all that it wants
+    with until_pipe_closes():  # the reader has all that it wants
         write_table((_output(model, batch, coverage or 0.9) for batch in batches), output)
     note(*notes)
 

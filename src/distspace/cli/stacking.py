@@ -1,6 +1,5 @@
 """`distspace stack`."""
 
-import contextlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,9 +7,8 @@ import polars as pl
 
 from distspace.cli.loading import Table, load_table
 from distspace.cli.reader.cells import Source
-from distspace.cli.terminal import figure, note
+from distspace.cli.terminal import figure, note, until_pipe_closes
 from distspace.cli.writer import write_table
-from distspace.losses import as_loss, unit_free_loss
 from distspace.solver import solve_quietly
 from distspace.support.arrays import Array
 from distspace.support.names import counted, listed
@@ -46,8 +44,8 @@ def stack_file(
 
     if targets is None and (ruled_out := (columns <= (-np.inf if log else 0)).all(axis=1)).any():
         raise ValueError(f"every model gives row {table.rows[int(ruled_out.argmax())]} no chance")
-    objective = as_loss(loss if targets is None else unit_free_loss(columns, targets, loss))
-    solution = solve_quietly(columns, targets, loss=objective, log=bool(log))
+    solution = solve_quietly(columns, targets, loss=loss, log=bool(log))
+    objective = solution.loss_function
     if not solution.converged:
         raise ValueError(f"the solver stopped short of the optimum, at a gap of {solution.gap:.2g}")
     with np.errstate(divide="ignore"):
@@ -62,7 +60,7 @@ def stack_file(
         f"mean {loss} loss {figure(solution.loss)}, gap {solution.gap:.2g}; "
         f"best alone is {names[best]!r}, at {figure(alone[best])}",
     )
-    with contextlib.suppress(BrokenPipeError):
+    with until_pipe_closes():
         write_table([pl.DataFrame({"column": names, "weight": solution.weights})], None)
 
 

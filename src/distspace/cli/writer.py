@@ -40,6 +40,8 @@ def write_table(batches: Iterable[pl.DataFrame], path: Path | None) -> None:
     A row whose first value is null is a blank line in text, and is left out of Parquet.
     """
     if path is None:
+        if sys.stdout is None:
+            raise ValueError("standard output is closed, so the table has nowhere to go")
         _write_delimited(batches, sys.stdout.buffer, ",")
         sys.stdout.buffer.flush()
         return

@@ -12,7 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, column_or_1d, indexable
 
-from distspace.losses import Loss, as_loss, unit_free_loss
+from distspace.losses import Loss, as_loss
 from distspace.stacking.folds import dealt_folds
 from distspace.stacking.members import Members, fitted
 from distspace.stacking.weights import PENALTY, stacking_weights
@@ -175,7 +175,7 @@ class StackingRegressor(RegressorMixin, _Stacking):  # type: ignore[misc]
         return output[:, 0] if output.shape[1:] == (1,) else output
 
     def _problem(self, outputs: Array, y: Array) -> tuple[Array, Array, str | Loss]:
-        return outputs, y, unit_free_loss(outputs, y, self.loss)
+        return outputs, y, self.loss
 
 
 class StackingClassifier(ClassifierMixin, _Stacking):  # type: ignore[misc]

@@ -27,4 +27,5 @@ def stacking_weights(
     weight = checked_sample_weight(sample_weight, len(y))
     rows = max(weight.sum(), 1 / np.square(weight / weight.sum()).sum())
     l2 = penalty * max(exact.loss, 0) / rows
+    loss = exact.loss_function  # with the same width
     return solve(columns, y, loss=loss, sample_weight=sample_weight, init=exact.weights, l2=l2)

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from distspace.mixture import Mixture
 from distspace.models.base import require_count
 from distspace.support.arrays import Array
+from distspace.support.partitions import compute_together
 from distspace.support.threads import thread_count
 from distspace.tables.distilling import distilled
 from distspace.tables.schema.cells import EXACT
@@ -52,6 +53,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
+        X, y, sample_weight, groups = compute_together(X, y, sample_weight, groups)
         if np.ma.is_masked(y):
             raise ValueError(f"y is masked in row {np.argwhere(np.ma.getmaskarray(y))[0, 0]}")
         self.fitted_, self.oof_prediction_ = fit_table(
