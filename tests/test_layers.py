@@ -10,7 +10,6 @@ LAYERS = [
     {"losses", "basis"},
     {"solver"},
     {"models"},
-    {"weighing"},
     {"mixture"},
     {"fitting"},
     {"tables", "stacking", "mixing"},

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from distspace.losses import Squared
-from distspace.models.base import Rows, Weighed, require_count
 from distspace.models.bounded.integrated import (
     BasisComponents,
     Integrated,
@@ -19,10 +18,11 @@ from distspace.models.bounded.integrated import (
 )
 from distspace.models.bounded.sliding import slid
 from distspace.models.components import Components, Union
-from distspace.support.arrays import Array, Seed, require_array, unmasked
+from distspace.models.rows import Rows, Weighed
+from distspace.models.weighing import limited, reweigher
+from distspace.support.arrays import Array, Seed, require_array, require_count, unmasked
 from distspace.support.partitions import first_row, in_blocks, is_lazy, map_partitions
 from distspace.support.stored import stored
-from distspace.weighing import limited, reweigher
 
 ERROR_ROWS = 512
 

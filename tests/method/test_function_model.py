@@ -4,7 +4,7 @@ from scipy.optimize import minimize, nnls
 from scipy.stats import wasserstein_distance
 
 import distspace as ds
-from distspace.fitting.running import Context
+from distspace.fitting.clock import Clock
 from distspace.models.bounded.search import BoundedSearch
 from distspace.solver import ConvergenceWarning
 
@@ -199,7 +199,7 @@ def test_a_round_that_outlasts_the_time_limit_still_counts(monkeypatch):
     propose = BoundedSearch.propose
 
     def slow(*arguments):
-        monkeypatch.setattr(Context, "seconds_left", 0.0)
+        monkeypatch.setattr(Clock, "seconds_left", lambda _: 0.0)
         return propose(*arguments)
 
     monkeypatch.setattr(BoundedSearch, "propose", slow)

@@ -4,11 +4,11 @@ from scipy import stats
 
 import distspace as ds
 from distspace.basis.envelopes import Gaussian
-from distspace.fitting.held_out import left_out_losses
-from distspace.models.base import Rows
 from distspace.models.bounded import BasisComponents
+from distspace.models.neuron.leave_one_out import left_out_losses
 from distspace.models.neuron.ridges import _gaussian_ramp
-from distspace.weighing import weighed
+from distspace.models.rows import Rows
+from distspace.models.weighing import weighed
 
 
 def data(function, rows=400, inputs=1, noise=0.0):
@@ -128,7 +128,7 @@ def test_every_row_has_a_say_in_the_smoothness(monkeypatch):
         return np.mean(errors), max(errors)
 
     pooled = spread_over_splits()
-    monkeypatch.setattr("distspace.fitting.held_out.LEAVE_OUT_COST", -1)
+    monkeypatch.setattr("distspace.models.validation.LEAVE_OUT_COST", -1)
     assert np.less(pooled, spread_over_splits()).all()
 
 
@@ -202,7 +202,7 @@ def test_a_warm_start_goes_on_from_where_it_was():
 
 
 def test_many_rows_are_sampled_for_growth_and_all_solved(monkeypatch):
-    monkeypatch.setattr(ds.Neuron, "growth_rows", 200)
+    monkeypatch.setattr("distspace.models.neuron.model.MOST_ROWS", 200)
     X, y, *test = data(wavy, 5000, noise=0.1)
     mix = ds.fit(ds.Neuron(), X, y, random_state=0)
     assert mix.loss == pytest.approx(error(mix, X, y) ** 2)

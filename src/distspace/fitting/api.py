@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 
 from distspace.basis import ProductBasis
+from distspace.fitting.clock import Clock
+from distspace.fitting.context import Context
 from distspace.fitting.data import Data, prepared
 from distspace.fitting.factorised import factorised
 from distspace.fitting.fixed import chosen_variant, require_memory, solved
-from distspace.fitting.growth import grown
-from distspace.fitting.running import Context
+from distspace.fitting.holdout import grow_one
 from distspace.fitting.stochastic import ProjectedGradient, descended
 from distspace.losses import Loss, as_loss
 from distspace.mixture import Mixture
-from distspace.models.base import Model, Rows
+from distspace.models.base import Model
 from distspace.models.bounded import BoundedModel
 from distspace.models.bounded.integrated import require_width
+from distspace.models.rows import Rows
 from distspace.solver import ConvergenceWarning
 from distspace.solver.rows import Shard
 from distspace.solver.units import narrowed, typical_error
@@ -95,7 +97,7 @@ def fit(
 
     with progress_bar("fitting", progress) as report:
         rng = np.random.default_rng(random_state)
-        limits = tol, max_steps, max_seconds, max_components
+        limits = tol, max_steps, Clock(max_seconds), max_components
         context = Context(rng, report, *limits, seeded=random_state is not None)
         data = prepared(model, [X, y, sample_weight], as_loss(loss), device, rng)
         rows = data.rows
@@ -113,7 +115,7 @@ def fit(
             return _fitted(data.with_loss(loss), held, basis, method, init, context)
 
         def error_of(mixture: Mixture) -> float:
-            if context.warnings or context.seconds_left < 2 * context.seconds:
+            if context.warnings or context.clock.seconds_left() < 2 * context.clock.seconds():
                 return np.inf  # another run would stop short too
             weighed_on = mixture.rows or rows
             return _typical_error(weighed_on, mixture.predict(weighed_on.X))
@@ -136,7 +138,7 @@ def _fitted(
     context: Context,
 ) -> Mixture:
     if basis is None:
-        mixture = grown(data.model, data.rows, held_out, init and init.pruned(), context)
+        mixture = grow_one(data.model, data.rows, held_out, init, context)
         return data.weighed_on_all(mixture, context, grown=True)
     if isinstance(basis, ProductBasis):
         model = chosen_variant(data.model, basis, data.rows, 0, context)

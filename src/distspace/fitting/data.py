@@ -9,11 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from distspace.fitting.running import Context
+from distspace.fitting.context import Context
 from distspace.losses import Loss, Softmax
 from distspace.mixture import Mixture
-from distspace.models.base import FAINT, Model, Rows
+from distspace.models.base import Model
 from distspace.models.bounded import BoundedModel
+from distspace.models.rows import FAINT, Rows
+from distspace.models.weighing import solve_on
 from distspace.solver import Solution, solve_quietly
 from distspace.solver.api import MAX_STEPS
 from distspace.solver.inputs import lazy_array
@@ -27,7 +29,6 @@ from distspace.support.partitions import (
     map_partitions,
     with_known_shape,
 )
-from distspace.weighing import solve_on
 
 SAMPLE_ROWS = 100_000
 PARTITION_ENTRIES = 1 << 23
@@ -122,7 +123,7 @@ class LargeData(Data):
             np.pad(weights, (0, len(components) - len(weights))),
             tol=min(context.tolerance(1e-10), 1e-8),
             max_steps=MAX_STEPS if grown or context.max_steps is None else context.max_steps,
-            max_seconds=context.seconds_left,
+            max_seconds=context.clock.seconds_left(),
         )
         return replace(
             mixture,

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from distspace.basis import ProductBasis
+from distspace.fitting.context import REASONS, Context
 from distspace.fitting.data import Data
-from distspace.fitting.running import REASONS, Context
 from distspace.losses import Loss
 from distspace.mixture import Mixture
 from distspace.models.base import Model
@@ -77,7 +77,7 @@ def factorised(
         for factor in range(len(sizes)):
             state, gap = improved(state, factor)
             largest = max(largest, gap)
-            if context.seconds_left == 0:
+            if context.clock.seconds_left() == 0:
                 return replace(state, block_gap=largest)
         settled = before.loss - state.loss <= tol * abs(state.loss)
         return replace(state, block_gap=largest, converged=settled)

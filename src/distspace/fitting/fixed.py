@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from distspace.fitting.held_out import held_out_gain, held_out_losses
-from distspace.fitting.running import Context
+from distspace.fitting.context import Context
 from distspace.losses import Squared
 from distspace.mixture import Mixture
-from distspace.models.base import Model, Rows, Weighed
+from distspace.models.base import Model
 from distspace.models.components import Components
+from distspace.models.rows import Rows, Weighed
+from distspace.models.validation import held_out_gain, predict_rows
+from distspace.models.weighing import limited, solve_on
 from distspace.solver import Status
 from distspace.solver.api import MAX_STEPS
-from distspace.weighing import limited, solve_on
 
 PATIENCE = 3
 ROUGH_GAP = 1e-8  # a share of the loss; only round-off leaves a solve that converged above it
@@ -40,10 +41,10 @@ def chosen_variant(
         components = variant.components(basis)
         require_memory(components, rows)
         weights = solve_on(rows, components.columns(rows.X), weights).weights
-        losses = held_out_losses(components, weights, held_out)
+        losses = held_out.row_losses(predict_rows(components, weights, held_out))
         if held_out_gain(best_losses, losses) > 0:
             best, best_losses = place, losses
-        if place >= best + PATIENCE or context.seconds_left == 0:
+        if place >= best + PATIENCE or context.clock.seconds_left() == 0:
             break
     return variants[best]
 
@@ -70,12 +71,14 @@ def solved(components: Components, rows: Rows, init: Any, context: Context) -> M
         max_steps=MAX_STEPS if context.max_steps is None else context.max_steps,
         callback=lambda loss, gap, weights: context.note(loss, gap, int(np.count_nonzero(weights))),
     )
-    solution = solve(init, max_seconds=context.seconds_left)
+    solution = solve(init, max_seconds=context.clock.seconds_left())
     result = Weighed(components, rows, columns, solution.weights, solution.loss, solution.gap)
     if solution.converged and solution.gap > max(tol, ROUGH_GAP) * solution.loss > 0:
         result = _polished(result)
     elif solution.status is Status.ROUND_OFF and (polished := _polished(result)) is not result:
-        solution = solve(polished.weights, max_seconds=context.seconds_left)  # to judge it afresh
+        solution = solve(
+            polished.weights, max_seconds=context.clock.seconds_left()
+        )  # to judge it afresh
         result = replace(result, weights=solution.weights, loss=solution.loss, gap=solution.gap)
     stopped = context.report_on(solution)
     if context.max_components is not None:

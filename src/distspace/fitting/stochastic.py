@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from distspace.fitting.context import REASONS, Context
 from distspace.fitting.data import Data
-from distspace.fitting.running import REASONS, Context
 from distspace.mixture import Mixture
-from distspace.models.base import Rows, require_count
 from distspace.models.components import Components
+from distspace.models.rows import Rows
 from distspace.solver import project_simplex
 from distspace.solver.inputs import checked_weights
-from distspace.support.arrays import Array
+from distspace.support.arrays import Array, require_count
 
 STEPS = 2000
 LEVEL_ODDS = 2**-1.5  # level ℓ costs 2^ℓ and has variance 4^−ℓ: both sums then converge

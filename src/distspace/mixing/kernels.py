@@ -7,8 +7,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from distspace.mixing.search import ModeSearch
-from distspace.models.base import Rows, Search
 from distspace.models.bounded import BoundedModel
+from distspace.models.rows import Rows
+from distspace.models.search import Search
 from distspace.support.arrays import Array
 
 

@@ -3,10 +3,11 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from distspace.models.base import Reweigh, Rows, Weighed
 from distspace.models.bounded.integrated import BasisComponents, Parametric
 from distspace.models.bounded.search import BoundedSearch
 from distspace.models.components import Components
+from distspace.models.rows import Rows, Weighed
+from distspace.models.search import Reweigh
 from distspace.support.arrays import Array, blocks
 from distspace.support.threads import thread_map
 

@@ -72,3 +72,10 @@ def require_indices(name: str, indices: Array, stop: int | Array, start: int | A
     """Refuse indices outside `start <= index < stop`: compiled kernels do not check bounds."""
     if ((indices < start) | (indices >= stop)).any():
         raise ValueError(f"{name} holds an index that is out of range")
+
+
+def require_count(name: str, value: int, most: float = np.inf) -> None:
+    """Refuse anything but an integer from 1 to `most`."""
+    if not isinstance(value, int | np.integer) or not 1 <= value <= most:
+        limit = "" if most == np.inf else f" up to {most}"
+        raise ValueError(f"{name} must be a positive integer{limit}, not {value!r}")

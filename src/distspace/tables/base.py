@@ -11,8 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from distspace.mixture import Mixture
-from distspace.models.base import require_count
-from distspace.support.arrays import Array
+from distspace.support.arrays import Array, require_count
 from distspace.support.partitions import compute_together
 from distspace.support.threads import thread_count
 from distspace.tables.distilling import distilled

@@ -10,9 +10,8 @@ from typing import Any, Self
 import numpy as np
 
 from distspace.basis import Basis
-from distspace.models.base import require_count
 from distspace.models.components import Components
-from distspace.support.arrays import BLOCK_ENTRIES, Array, blocks, unmasked
+from distspace.support.arrays import BLOCK_ENTRIES, Array, blocks, require_count, unmasked
 from distspace.support.stored import stored
 
 NODES_BY_AXES = {0: 1, 1: 16, 2: 64, 3: 125}

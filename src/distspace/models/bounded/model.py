@@ -6,10 +6,12 @@ import numpy as np
 
 from distspace.basis import Basis
 from distspace.losses import Loss
-from distspace.models.base import Model, Rows, Search
+from distspace.models.base import Model
 from distspace.models.bounded.integrated import Parametric
 from distspace.models.bounded.search import BoundedSearch
 from distspace.models.components import Components
+from distspace.models.rows import Rows
+from distspace.models.search import Search
 from distspace.support.arrays import Array, checked_sample_weight
 
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from distspace.basis import Basis
-from distspace.models.base import FAINT, Reweigh, Rows, Search, Weighed
 from distspace.models.bounded.integrated import BasisComponents, Parametric, calls
 from distspace.models.bounded.sliding import slid
 from distspace.models.components import Components
+from distspace.models.rows import FAINT, Rows, Weighed
+from distspace.models.search import Reweigh, Search
 from distspace.support.arrays import Array
 
 STARTS = 8  # of each sort: the scan's best local minima, and present centres

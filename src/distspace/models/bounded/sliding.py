@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from distspace.models.base import Reweigh, Weighed
 from distspace.models.bounded.integrated import BasisComponents
+from distspace.models.rows import Weighed
+from distspace.models.search import Reweigh
 from distspace.support.arrays import Array, per_row
 
 MOST_COORDINATES = 384

@@ -1,6 +1,6 @@
 """One ReLU neuron. Its mixtures are all the networks with one hidden layer of bounded norm."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,16 +8,23 @@ import numpy as np
 
 from distspace.basis import Basis
 from distspace.losses import Loss, Softmax
-from distspace.models.base import Model, Rows, Search
+from distspace.models.base import Model
 from distspace.models.bounded.integrated import BasisComponents, require_width
 from distspace.models.bounded.model import BoundedModel, checked_rows
 from distspace.models.components import Components
+from distspace.models.growth import grow_rounds
 from distspace.models.neuron.bases import ridge_bounds, signed_grid
+from distspace.models.neuron.leave_one_out import left_out_losses
 from distspace.models.neuron.ridges import RidgeComponents
 from distspace.models.neuron.search import RidgeSearch
 from distspace.models.neuron.units import Units
+from distspace.models.rows import Rows
+from distspace.models.search import Search
+from distspace.models.stages import Fold, Stage
 from distspace.support.arrays import Array
 from distspace.support.stored import stored
+
+MOST_ROWS = 50_000  # that components are grown on; the last solve takes all
 
 
 @stored("neuron")
@@ -38,7 +45,6 @@ class Neuron(BoundedModel):
     amplitude: float | None = None
     units: Units | None = None
     validation = 0.2
-    growth_rows = 50_000
 
     def __post_init__(self) -> None:
         if self.amplitude is not None and not 0 < self.amplitude < np.inf:
@@ -101,6 +107,24 @@ class Neuron(BoundedModel):
 
     def search(self, rows: Rows, rng: np.random.Generator) -> Search:
         return RidgeSearch(self, rows, rng)
+
+    def stages(self, fold: Fold) -> Iterator[Stage]:
+        """Rounds of search. Grids do not depend on the targets, so every row can judge them."""
+        train, held, split = fold.train, fold.held_out, fold.all_rows is not None
+        if (share := MOST_ROWS / len(fold.all_rows or train)) < 1:
+            held = held.split(share, fold.rng)[1] if held and split else held
+            train, whole = train.split(share, fold.rng)[1], fold.all_rows or train
+            fold = replace(fold, train=train, held_out=held, all_rows=whole)
+        search = RidgeSearch(self, train, fold.rng)
+        pools = split and fold.start is None and fold.max_components is None
+        for stage in grow_rounds(search, fold):
+            left_out = left_out_losses(stage.current) if pools and search.on_grids else None
+            if held is None or left_out is None:
+                yield stage
+            else:
+                own = stage.row_losses[0]
+                pooled = np.concatenate([left_out, held.weights.sum() / train.weights.sum() * own])
+                yield replace(stage, row_losses=(own, pooled))
 
     def components(self, basis: Any) -> Components:
         if self.amplitude is None:

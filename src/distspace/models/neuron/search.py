@@ -12,11 +12,12 @@ import numpy as np
 
 from distspace.basis import Basis
 from distspace.losses import Softmax
-from distspace.models.base import Reweigh, Rows, Search, Weighed
 from distspace.models.bounded.sliding import slid
 from distspace.models.components import Components
 from distspace.models.neuron.bases import ridge_basis, signed, unit_directions
 from distspace.models.neuron.ridges import RidgeComponents
+from distspace.models.rows import Rows, Weighed
+from distspace.models.search import Reweigh, Search
 from distspace.support.arrays import Array
 
 FIRST_SCALE, SCALE_RATIO = 0.6, 0.8
@@ -38,7 +39,7 @@ class RidgeSearch(Search):
         self.model, self.rows, self.rng, self.units = model, rows, rng, model.units
         self.standard = self.units.standard(rows.X)
         self.inputs, self.outputs = self.standard.shape[1], self.units.level.size
-        self.stage, self.blind = 0.0, True  # while the stages are grids
+        self.stage, self.on_grids = 0.0, True
         # Slower growth reaches narrower ridges, which adapt locally; one input can afford them.
         self.amplitude_ratio = 1.6 if self.inputs == 1 else 2.0
 
@@ -66,8 +67,8 @@ class RidgeSearch(Search):
 
     def propose(self, current: Weighed, seconds_left: float) -> Components | None:
         # A small mixture is cheap, and may only be waiting for the target's frequency.
-        self.patience = 2 * LAST_STAGE if len(current.weights) < 40 else 3 if self.blind else 4
-        self.stage += 1 if self.blind else STAGE_PER_ASCENT
+        self.patience = 2 * LAST_STAGE if len(current.weights) < 40 else 3 if self.on_grids else 4
+        self.stage += 1 if self.on_grids else STAGE_PER_ASCENT
         # A solve costs the cube of the mixture's size, which last digits do not justify.
         loss, spread = self.rows.loss, np.array([self.units.size])
         usual = loss.value(np.zeros(1), spread)[0] if loss.of_residual else self.units.size**2
@@ -87,7 +88,7 @@ class RidgeSearch(Search):
     def slide(self, current: Weighed, reweigh: Reweigh) -> Weighed:
         # Class labels say too little of where a ridge lies to repay the cost.
         labels = isinstance(self.rows.loss, Softmax)
-        if self.blind or labels or self.inputs + self.outputs > FEW_PARAMETERS:
+        if self.on_grids or labels or self.inputs + self.outputs > FEW_PARAMETERS:
             return current
         return slid(current, reweigh, self.rng, steps=2)
 
@@ -125,7 +126,7 @@ class RidgeSearch(Search):
 
     def _grid(self) -> Basis | None:
         """Ridges one scale apart in offset, and about as close in angle; None if too many."""
-        self.blind = False
+        self.on_grids = False
         if self.inputs > 3:
             return None
         count = 2 * int(np.ceil(self.scale ** (1 - self.inputs)))
@@ -138,7 +139,7 @@ class RidgeSearch(Search):
         counts = ((high - low) / self.scale).astype(int) + 2
         if 2 * self.outputs * counts.sum() > most:
             return None
-        self.blind = True
+        self.on_grids = True
         offsets = np.concatenate([np.linspace(*e) for e in zip(low, high, counts, strict=True)])
         return self._with_lines(directions.repeat(counts, axis=0), offsets)
 

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from distspace.losses import LOSSES, Poisson
-from distspace.models.base import Rows
 from distspace.models.neuron.table import FARTHEST
+from distspace.models.rows import Rows
 from distspace.support.arrays import Array, require_array
 from distspace.support.stored import stored
 

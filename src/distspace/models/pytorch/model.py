@@ -1,7 +1,7 @@
 """`TorchModel`: the interface that `fit` asks for, over an `nn.Module`."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any, Self, TypeAlias
@@ -11,8 +11,9 @@ import torch
 from torch import nn
 
 from distspace.losses import Loss, Softmax, checked_labels
-from distspace.models.base import Model, Rows, Search, require_count
+from distspace.models.base import Model
 from distspace.models.components import Components
+from distspace.models.growth import grow_rounds
 from distspace.models.pytorch.components import MOST_DRAWS, Networks, fresh_seeds
 from distspace.models.pytorch.inputs import as_inputs, to_numpy
 from distspace.models.pytorch.network import Network, State, checked_device
@@ -20,7 +21,10 @@ from distspace.models.pytorch.noise import Kind
 from distspace.models.pytorch.profile import Profile
 from distspace.models.pytorch.search import GradientSearch
 from distspace.models.pytorch.training import Recipe
-from distspace.support.arrays import Array, Seed, checked_sample_weight
+from distspace.models.rows import Rows
+from distspace.models.search import Search
+from distspace.models.stages import Fold, Stage
+from distspace.support.arrays import Array, Seed, checked_sample_weight, require_count
 
 Scale: TypeAlias = float | Mapping[str, float]
 Scales: TypeAlias = Scale | Iterable[Scale]
@@ -44,7 +48,6 @@ class TorchModel(Model):
     """
 
     validation = 0.2
-    weighs_held_out = True
 
     def __init__(
         self,
@@ -158,6 +161,21 @@ class TorchModel(Model):
 
     def search(self, rows: Rows, rng: np.random.Generator) -> Search:
         return GradientSearch(self.recipe, rows, rng)
+
+    def stages(self, fold: Fold) -> Iterator[Stage]:
+        """Networks overfit their training rows, so their weights are solved on the held-out."""
+        if fold.start is not None and fold.all_rows is not None:
+            raise ValueError(
+                "a random share of the rows would include some that init was trained on, and the "
+                "weights would reward its overfitting; give validation=(X, y), rows that it was "
+                "not trained on"
+            )
+        weighing = replace(fold, train=fold.held_out or fold.train, held_out=None, all_rows=None)
+        return grow_rounds(self.search(fold.train, fold.rng), weighing)
+
+    @property
+    def code(self) -> Network:
+        return self.network
 
     def components(self, basis: Any) -> Components:
         if not isinstance(basis, Networks):

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from distspace.models.base import Rows, Search, Weighed
 from distspace.models.components import Components
 from distspace.models.pytorch.components import Networks, fresh_seeds
 from distspace.models.pytorch.network import State
 from distspace.models.pytorch.noise import Kind
 from distspace.models.pytorch.training import Partner, Recipe, Trainer
+from distspace.models.rows import Rows, Weighed
+from distspace.models.search import Search
 from distspace.support.arrays import Array
 
 STEPS_BETWEEN_CHECKS = (60, 500)  # one pass over the rows, within these limits

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from distspace.models.base import Rows
 from distspace.models.pytorch.forward import Link, linked, refuse_non_finite
 from distspace.models.pytorch.graphs import Function, Stepper
 from distspace.models.pytorch.inputs import Inputs, sent, to_numpy
 from distspace.models.pytorch.network import Network
 from distspace.models.pytorch.noise import WINDOWS, windows
+from distspace.models.rows import Rows
 from distspace.support.arrays import Array, per_row
 
 FIRST_SPREAD = 0.05  # spreads are σ over the root mean square of the tensor

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from distspace.models.base import Reweigh, Rows, Weighed
 from distspace.models.components import Components
+from distspace.models.rows import Rows, Weighed
+from distspace.models.search import Reweigh
 from distspace.solver import LikelihoodError, Solution, solve_quietly
 from distspace.support.arrays import Array
 

@@ -1,22 +1,13 @@
-"""Choose between a simpler and a richer mixture on held-out rows."""
+"""Approximate leave-one-out losses, for components that were placed without the targets."""
 
 import numpy as np
 
-from distspace.models.base import Rows, Weighed
-from distspace.models.components import Components
+from distspace.models.rows import Weighed
 from distspace.support.arrays import Array
 from distspace.support.threads import serial_blas
 
-STANDARD_ERRORS = 0.5  # by which the richer one must win: a near tie is usually overfitting
 LEAVE_OUT_COST = 1 << 27  # rows × components²
 LEAST_SLACK = 0.05  # of `1 − h`: a row that alone fixes a weight has none
-
-
-def held_out_losses(components: Components, weights: Array, rows: Rows) -> Array:
-    """Each row's part of the mean loss."""
-    used = np.flatnonzero(weights)
-    prediction = np.moveaxis(components.take(used).columns(rows.X), 1, -1) @ weights[used]
-    return np.asarray(rows.shares * rows.loss.value(rows.y, prediction))
 
 
 @serial_blas()  # threads only slow such narrow matrices
@@ -45,17 +36,4 @@ def left_out_losses(solved: Weighed) -> Array | None:
         move = (along * pull).sum(axis=2).reshape(prediction.shape)
         prediction = prediction + move / np.maximum(1 - leverage, LEAST_SLACK)
     with np.errstate(over="ignore"):  # a lone row's log-rate can be thrown far: its loss is inf
-        return np.asarray(rows.shares * rows.loss.value(rows.y, prediction))
-
-
-def held_out_gain(simpler: Array, richer: Array, margin: float = STANDARD_ERRORS) -> float:
-    """The fall in loss that chance does not explain, as a share of the loss."""
-    fits, fitted = np.isfinite(richer), np.isfinite(simpler)
-    if fits.sum() != fitted.sum():  # the log score is infinite on a row without likelihood
-        return np.inf if fits.sum() > fitted.sum() else -np.inf
-    if not (both := fits & fitted).any():
-        return -np.inf
-    simpler, richer = simpler[both], richer[both]
-    falls = simpler - richer
-    chance = margin * falls.std() * np.sqrt(len(falls))
-    return float((falls.sum() - chance) / (abs(richer.sum()) or 1))
+        return rows.row_losses(prediction)

@@ -1,0 +1,113 @@
+"""Rows with their loss, and components weighed on them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from distspace.losses import Loss
+from distspace.models.components import Components
+from distspace.support.arrays import Array, per_row
+
+FAINT = 1e-280  # a smaller likelihood counts as none: its reciprocal, `J'`, would overflow
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Checked data, and the loss on them.
+
+    Attributes:
+        X: Whatever the model's components take. It has a length, and takes an array of indices.
+        y: As `loss.checked_targets` returns it; zeros for a loss that needs no targets.
+        weights: One non-negative weight a row.
+    """
+
+    X: Any
+    y: Array
+    weights: Array
+    loss: Loss
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, indices: Array) -> Self:
+        """The rows at `indices`, which are increasing."""
+        return replace(self, X=self.X[indices], y=self.y[indices], weights=self.weights[indices])
+
+    def split(self, share: float, rng: np.random.Generator) -> tuple[Self, Self]:
+        """The rows to grow on, and a random `share` held out."""
+        held = rng.permutation(len(self)) < np.clip(round(share * len(self)), 1, len(self) - 1)
+        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
+
+    @cached_property
+    def shares(self) -> Array:
+        """The weights, summing to one."""
+        return np.asarray(self.weights / self.weights.sum())
+
+    def objective(self, prediction: Array) -> float:
+        """`J`: the weighted mean loss."""
+        return float(self.shares @ self.loss.value(self.y, prediction))
+
+    def row_losses(self, prediction: Array) -> Array:
+        """Each row's part of `J`."""
+        return np.asarray(self.shares * self.loss.value(self.y, prediction))
+
+    def slope(self, prediction: Array) -> Array:
+        """`J'`, so that a column `ψ` has the gradient `Σ slope·ψ`."""
+        return np.asarray(per_row(self.shares, prediction) * self.loss.gradient(self.y, prediction))
+
+    def whitened(self, prediction: Array, columns: Array) -> Array:
+        """The matrix `B`, (N·outputs, k), with `BᵀB` the Hessian of `J` along `columns`."""
+        block = self.loss.root_hessian_times(self.y, prediction, columns)
+        block = block * per_row(np.sqrt(self.shares), block)
+        return np.asarray(np.moveaxis(block, 1, -1).reshape(-1, columns.shape[1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Weighed:
+    """Components with their columns on some rows, and the weights solved there."""
+
+    components: Components
+    rows: Rows
+    columns: Array
+    weights: Array
+    loss: float
+    gap: float
+
+    @classmethod
+    def at(cls, components: Components, rows: Rows, columns: Array, weights: Array) -> Self:
+        """With the loss and the gap measured at `weights`, which no solve gave."""
+        given = cls(components, rows, columns, weights, np.nan, np.nan)
+        gradient = given.gradient(columns)
+        gap = float((gradient - gradient.min()) @ weights)
+        return replace(given, loss=rows.objective(given.prediction), gap=gap)
+
+    @cached_property
+    def prediction(self) -> Array:
+        return np.asarray(np.moveaxis(self.columns, 1, -1) @ self.weights)
+
+    @cached_property
+    def slope(self) -> Array:
+        """`J'` at the prediction."""
+        return self.rows.slope(self.prediction)
+
+    def gradient(self, columns: Array, rows: slice = slice(None)) -> Array:
+        """`Ψᵀ J'` for any columns on these rows: the lower, the more a column would help."""
+        if columns.ndim == 2:
+            return np.asarray(self.slope[rows] @ columns)
+        return np.asarray((columns @ self.slope[rows, :, None]).sum(axis=(0, 2)))
+
+    def gap_to(self, lowest: float) -> float:
+        """The gap once a column of gradient `lowest` is offered too."""
+        return max(self.gap, float(np.vdot(self.slope, self.prediction) - lowest))
+
+    def pruned(self) -> Self:
+        """The same, without the components of zero weight."""
+        used = np.flatnonzero(self.weights)
+        if len(used) == len(self.weights):
+            return self
+        columns, weights = self.columns[:, used], self.weights[used]
+        return replace(
+            self, components=self.components.take(used), columns=columns, weights=weights
+        )

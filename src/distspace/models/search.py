@@ -1,0 +1,58 @@
+"""What search-and-re-solve asks of a model: where new components come from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from distspace.models.components import Components, Union
+from distspace.models.rows import Weighed
+from distspace.support.arrays import Array
+
+# Solves, on the same rows, the weights of other components, starting from the given weights.
+Reweigh: TypeAlias = Callable[[Components, Array], Weighed]
+
+
+class Search(ABC):
+    """The source of components for one run of the growth loop.
+
+    Attributes:
+        patience: Growth ends after this many rounds in a row that gain nothing.
+        tol: The relative gain that counts as nothing, unless `fit` is given another.
+        max_rounds: Growth ends after this many rounds, unless `fit` is given another limit.
+        prunes: Whether components of zero weight are dropped after each round.
+        exact_loss: A loss this low ends growth, even if the first components were nearly as good.
+    """
+
+    patience = 3
+    tol = 1e-6
+    max_rounds = 200
+    prunes = True
+    exact_loss = 0.0
+
+    @abstractmethod
+    def first(self) -> Components:
+        """The components to start from."""
+
+    @abstractmethod
+    def propose(self, current: Weighed, seconds_left: float) -> Components | None:
+        """New components that may improve on `current`, or None if there are no more."""
+
+    def resume(self, earlier: Components) -> Components:
+        """The components to start from, given those of an earlier fit, which come first."""
+        return self.join(earlier, self.first())
+
+    def explaining(self, X: Any) -> Components | None:
+        """For the log score: components that give each row of `X` a likelihood, if it can look."""
+        return None
+
+    def join(self, old: Components, new: Components) -> Components:
+        """`old`, then `new`, as one set."""
+        return Union((*(old.parts if isinstance(old, Union) else (old,)), new))
+
+    def slide(self, current: Weighed, reweigh: Reweigh) -> Weighed:
+        """`current` with its components moved to lower the loss, where they can move."""
+        return current
+
+    def estimated_gap(self, current: Weighed) -> float | None:
+        """`g·α − min_w g(w)` with the lowest `g(w)` that a search can find, if it can look."""
+        return None
