@@ -4,18 +4,26 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn import config_context
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
-from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit, cross_val_predict
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    TimeSeriesSplit,
+    cross_val_predict,
+)
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import distspace as ds
-from distspace.stacking.folds import dealt_folds
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(200, 3))
@@ -29,6 +37,11 @@ def regressors():
 def classifiers():
     tree = DecisionTreeClassifier(max_depth=3, random_state=0)
     return [("logistic", LogisticRegression()), ("tree", tree)]
+
+
+def folds_of(X, y, groups=None):
+    rows, _, splits = ds.StackingRegressor([Ridge()])._folds(X, y * 1.0, None, groups)
+    return [(rows[train], rows[held]) for train, held in splits]
 
 
 @parametrize_with_checks(
@@ -109,13 +122,13 @@ def test_copies_share_a_fold_and_no_other_rows_are_tied(kind):
         "text": [f"document {number}" for number in original],
         "mixed frame": pd.DataFrame({"gap": np.nan, "id": original.astype(str), "none": None}),
     }[kind]
-    for _, held in dealt_folds(rows, original % 2, None, 5, True, np.random.RandomState(0)):
+    for _, held in folds_of(rows, original % 2):
         assert sorted(np.unique(original[held], return_counts=True)[1]) == [2] * 12
 
 
 def test_groups_stay_whole():
     groups = np.arange(200) % 7
-    for train, held in dealt_folds(X, Y, groups, 3, False, np.random.RandomState(0)):
+    for train, held in folds_of(X, Y, groups):
         assert not set(groups[train]) & set(groups[held])
         assert len(train) + len(held) == 200
 
@@ -179,6 +192,9 @@ def test_members_can_be_tuned_and_dropped():
         ({"estimators": [LogisticRegression()]}, "a classifier"),
         ({"loss": "poisson"}, "poisson"),
         ({"cv": 1}, "cv"),
+        ({"repeats": "twice"}, "repeats must be"),
+        ({"repeats": "copies", "cv": KFold()}, "repeats"),
+        ({"repeats": "observations", "cv": "prefit"}, "prefit"),
         ({"penalty": -1}, "penalty"),
     ],
 )
@@ -193,3 +209,62 @@ def test_robust_losses_do_not_depend_on_the_targets_unit(loss):
     small, large = (stack.fit(X, factor * Y).weights_ for factor in (1e-4, 1e4))
     assert_allclose(small, large, atol=1e-5)
     assert small[0] > 0.8
+
+
+@pytest.mark.parametrize("form", ["weights", "join"])
+def test_coarse_rows_that_repeat_do_not_reward_memorising(form):
+    rng = np.random.default_rng(0)
+    bits, coin, times = (
+        rng.integers(2, size=(500, 10)),
+        rng.random(500) < 0.5,
+        rng.integers(1, 10, 500),
+    )
+    stack = ds.StackingClassifier([DecisionTreeClassifier(random_state=0), DummyClassifier()])
+    given = (
+        (bits, coin, times) if form == "weights" else (bits.repeat(times, 0), coin.repeat(times))
+    )
+    assert stack.fit(*given).weights_[0] < 0.2
+    assert stack.set_params(repeats="observations").fit(*given).weights_[0] > 0.6
+
+
+def test_a_table_of_counts_is_learned():
+    table = np.array([[a, b, y] for a in (0, 1) for b in (0, 1) for y in (0, 1)])
+    counts = np.where(table.sum(axis=1) % 2, 20, 80)
+    stack = ds.StackingClassifier([DecisionTreeClassifier(), DummyClassifier()])
+    assert stack.fit(table[:, :2], table[:, 2], counts).weights_[0] > 0.8
+
+
+def test_the_order_of_the_rows_does_not_matter():
+    stack = ds.StackingRegressor(regressors())
+    assert_allclose(stack.fit(X, Y).weights_, stack.fit(X[::-1], Y[::-1]).weights_)
+
+
+def test_precomputed_kernels_give_what_their_features_do():
+    on_kernel, on_features = (
+        ds.StackingRegressor([KernelRidge(a, kernel=kernel) for a in (1, 300)], cv=KFold(3))
+        for kernel in ("precomputed", "linear")
+    )
+    expected = cross_val_predict(on_features, X, Y, cv=2)
+    assert_allclose(cross_val_predict(on_kernel, X @ X.T, Y, cv=2), expected, atol=1e-6)
+    stack = ds.StackingClassifier([SVC(kernel="precomputed"), DummyClassifier()])
+    stack.fit(X[:150] @ X[:150].T, X[:150, 0] > 0)
+    assert stack.score(X[150:] @ X[:150].T, X[150:, 0] > 0) > 0.9
+
+
+@pytest.mark.parametrize("name", ["sample_weight", "alias"])
+def test_metadata_goes_to_the_members_that_request_it(name):
+    weight, request = np.arange(200) >= 10, True if name == "sample_weight" else name
+    with config_context(enable_metadata_routing=True):
+        line = make_pipeline(
+            StandardScaler().set_fit_request(sample_weight=False),
+            LinearRegression().set_fit_request(sample_weight=request),
+        )
+        stack = ds.StackingRegressor([line], cv=GroupKFold(2))
+        params = {name: weight, "groups": np.arange(200) % 7}
+        y = np.where(weight, X[:, 0], 1e3)
+        assert_allclose(cross_val_predict(stack, X, y, cv=GroupKFold(2), params=params), X[:, 0])
+        scores = RidgeClassifier().set_fit_request(sample_weight=request)
+        stack = ds.StackingClassifier([scores]).fit(X, X[:, 0] > 0, **{name: weight})
+        assert stack.score(X, X[:, 0] > 0) > 0.9
+    with pytest.raises(ValueError, match="enable_metadata_routing"):
+        stack.fit(X, Y > 0, alias=weight)

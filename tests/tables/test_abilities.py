@@ -88,7 +88,7 @@ def test_a_time_limit_keeps_only_what_was_grown_in_time(monkeypatch, share):
     y = np.sign(X[:, 0]) + X[:, 1]
     fit = ds.DistributionRegressor("fast", cv=12, n_jobs=1).fit(X[:600], y[:600])
     fit.set_params(time_limit=share * next(clock)).fit(X[:600], y[:600])
-    assert 100 <= np.isfinite(fit.oof_prediction_).sum() < 600
+    assert not hasattr(fit, "oof_prediction_")  # only some folds were fitted
     assert fit.score(X, y) > 0.8
 
 

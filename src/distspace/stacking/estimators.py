@@ -1,19 +1,19 @@
 """The stacking estimators: out-of-fold predictions, their weights, and the weighted average."""
 
 from abc import ABC, abstractmethod
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
-from sklearn.model_selection import check_cv
-from sklearn.utils import Bunch, _safe_indexing, check_array, check_random_state
+from sklearn.utils import Bunch, check_array, check_random_state
+from sklearn.utils.metaestimators import _safe_split
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import check_is_fitted, column_or_1d, indexable
+from sklearn.utils.validation import _check_method_params, check_is_fitted, column_or_1d, indexable
 
+from distspace.fitting.folds import Rows, Split, checked_folds
 from distspace.losses import Loss, as_loss, unit_free_loss
-from distspace.stacking.folds import dealt_folds
+from distspace.stacking.columns import comparable_columns
 from distspace.stacking.members import Members, fitted
 from distspace.stacking.weights import PENALTY, stacking_weights
 from distspace.support.arrays import Array, checked_sample_weight
@@ -21,6 +21,7 @@ from distspace.support.arrays import Array, checked_sample_weight
 
 class _Stacking(Members, ABC):
     cv: Any
+    repeats: str
     penalty: float
     n_jobs: int | None
     random_state: Any
@@ -37,10 +38,13 @@ class _Stacking(Members, ABC):
     def _problem(self, outputs: Array, y: Array) -> tuple[Array, Array, str | Loss]:
         """The columns, targets and loss to solve."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **metadata: Any
+    ) -> Self:
         """Weigh the members on out-of-fold predictions, and refit those that earn weight.
 
         `sample_weight` goes to every member and to the solve. No fold splits one of `groups`.
+        Under metadata routing, members get the weights and `metadata` that they request.
         """
         members = self._checked_members()
         if y is None:
@@ -52,15 +56,18 @@ class _Stacking(Members, ABC):
 
         prefit = isinstance(self.cv, str) and self.cv == "prefit"
         if prefit:
-            held = np.arange(len(y))
+            if groups is not None or metadata or self.repeats != "auto":
+                raise ValueError(
+                    'cv="prefit" fits nothing: it takes no groups, repeats or metadata'
+                )
+            held, held_weight = np.arange(len(y)), sample_weight
             outputs = [self._output(member, X) for member in members.values()]
         else:
-            held, outputs = self._out_of_fold(members, X, y, sample_weight, groups)
+            held, held_weight, outputs = self._out_of_fold(X, y, sample_weight, groups, metadata)
         for name, output in zip(members, outputs, strict=True):
             if not np.isfinite(output).all():
                 raise ValueError(f"estimator {name!r} predicted a value that is not finite")
         problem = self._problem(np.stack(outputs, axis=1), y[held])
-        held_weight = None if sample_weight is None else sample_weight[held]
         self.solution_ = stacking_weights(*problem, self.penalty, held_weight)
         weights = self.solution_.weights
         weights = np.where(weights > 1e-12, weights, 0)  # round-off earns no fit
@@ -71,42 +78,63 @@ class _Stacking(Members, ABC):
         self.estimators_ = list(kept.values())
         if not prefit:
             self.estimators_ = Parallel(self.n_jobs)(
-                delayed(fitted)(member, X, y, sample_weight) for member in self.estimators_
+                delayed(fitted)(member, X, y, self._options(name, sample_weight, metadata))
+                for name, member in kept.items()
             )
         self.named_estimators_ = Bunch(**dict(zip(kept, self.estimators_, strict=True)))
         return self
 
+    def _folds(
+        self, X: Any, y: Array, weight: Array | None, groups: Any
+    ) -> tuple[Array, Array | None, list[Split]]:
+        """Rows of `X`, their weights, and the splits that number those rows."""
+        weights = checked_sample_weight(weight, len(y))
+        splits, groups = checked_folds(self.cv, X, y, weights, groups, self.repeats)
+        if splits is not None:
+            return np.arange(len(y)), weight, splits
+        targets = np.searchsorted(self.classes_, y) if is_classifier(self) else y
+        apart = [] if groups is None else [groups]
+        rows = Rows.merged(comparable_columns(X), targets, weights, self.repeats, apart)
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        rows, splits = rows.dealt(targets, groups, int(self.cv or 5), rng)
+        if len(splits) < 2:
+            raise ValueError("stacking needs two or more distinct rows; there is 1 sample")
+        if weight is not None:
+            return rows.indices, rows.weights, splits
+        repeats = np.rint(rows.weights).astype(int)  # not every member takes weights
+        splits = [(a.repeat(repeats[a]), b.repeat(repeats[b])) for a, b in splits]
+        return rows.indices, None, splits
+
     def _out_of_fold(
-        self, members: dict[str, Any], X: Any, y: Array, weight: Array | None, groups: Any
-    ) -> tuple[Array, list[Array]]:
-        """The held-out rows of all folds, end to end, and each member's output on them."""
-        classify = is_classifier(self)
-        if self.cv is None or isinstance(self.cv, Integral):
-            rng = check_random_state(self.random_state)
-            splits = dealt_folds(
-                X, y, groups, 5 if self.cv is None else int(self.cv), classify, rng
-            )
-        else:
-            splits = list(check_cv(self.cv, y, classifier=classify).split(X, y, groups))
-        if classify:  # few classifiers can be fitted on one class
-            splits = [split for split in splits if len(np.unique(y[split[0]])) > 1] or splits
+        self, X: Any, y: Array, weight: Array | None, groups: Any, metadata: dict[str, Any]
+    ) -> tuple[Array, Array | None, list[Array]]:
+        """The held-out rows of all folds, end to end, their weights, and each member's output."""
+        rows, weight, splits = self._folds(X, y, weight, groups)
+        if is_classifier(self):  # few classifiers can be fitted on one class
+            splits = [split for split in splits if len(np.unique(y[rows[split[0]]])) > 1] or splits
         if not splits:
             raise ValueError("cv gave no folds")
+
+        def options(name: str, train: Array) -> dict[str, Any]:
+            own = _check_method_params(X, metadata, rows[train])
+            return self._options(name, None if weight is None else weight[train], own)
+
         outputs = Parallel(self.n_jobs)(
-            delayed(self._fold_output)(member, X, y, weight, *split)
-            for member in members.values()
-            for split in splits
+            delayed(self._fold_output)(member, X, y, rows[train], rows[held], options(name, train))
+            for name, member in self._checked_members().items()
+            for train, held in splits
         )
-        held = np.concatenate([np.arange(len(y))[rows] for _, rows in splits])
+        held = np.concatenate([held for _, held in splits])
         starts = range(0, len(outputs), len(splits))
-        return held, [np.concatenate(outputs[start : start + len(splits)]) for start in starts]
+        outputs = [np.concatenate(outputs[start : start + len(splits)]) for start in starts]
+        return rows[held], None if weight is None else weight[held], outputs
 
     def _fold_output(
-        self, member: Any, X: Any, y: Array, weight: Array | None, train: Array, held: Array
+        self, member: Any, X: Any, y: Array, train: Array, held: Array, options: dict[str, Any]
     ) -> Array:
-        weight = None if weight is None else weight[train]
-        member = fitted(member, _safe_indexing(X, train), y[train], weight)
-        return self._output(member, _safe_indexing(X, held))
+        # A precomputed kernel keeps only the columns of the training rows.
+        copy = fitted(member, _safe_split(member, X, y, train)[0], y[train], options)
+        return self._output(copy, _safe_split(member, X, y, held, train)[0])
 
     def _average(self, X: Any) -> Array:
         check_is_fitted(self, "estimators_")
@@ -125,9 +153,11 @@ class _Stacking(Members, ABC):
 _PARAMETERS = """
     Args:
         estimators: A list of estimators, or of `(name, estimator)` pairs.
-        cv: A number of shuffled folds, which keep copies of a row together; any scikit-learn
-            splitter or list of splits, which need not cover every row; or `"prefit"`, to weigh
-            fitted members on rows that they have not seen.
+        cv: A number of shuffled folds; any scikit-learn splitter or list of splits, which need not
+            cover every row; or `"prefit"`, to weigh fitted members on rows that they have not seen.
+        repeats: Whether equal rows are `"copies"`, which share a fold, or separate
+            `"observations"`, which weights then count. `"auto"` takes them for copies unless the
+            columns are so coarse that new rows will repeat them.
         loss: {loss}
         penalty: The pull towards equal weights, `penalty·loss·‖α − 1/n‖²/N`. Zero gives the exact
             out-of-fold optimum.
@@ -151,12 +181,13 @@ class StackingRegressor(RegressorMixin, _Stacking):  # type: ignore[misc]
         estimators: list[Any],
         *,
         cv: Any = 5,
+        repeats: str = "auto",
         loss: str | Loss = "squared",
         penalty: float = PENALTY,
         n_jobs: int | None = None,
         random_state: Any = 0,
     ) -> None:
-        self.estimators, self.cv, self.loss = estimators, cv, loss
+        self.estimators, self.cv, self.repeats, self.loss = estimators, cv, repeats, loss
         self.penalty, self.n_jobs, self.random_state = penalty, n_jobs, random_state
 
     def predict(self, X: Any) -> Array:
@@ -188,12 +219,13 @@ class StackingClassifier(ClassifierMixin, _Stacking):  # type: ignore[misc]
         estimators: list[Any],
         *,
         cv: Any = 5,
+        repeats: str = "auto",
         loss: str = "log_score",
         penalty: float = PENALTY,
         n_jobs: int | None = None,
         random_state: Any = 0,
     ) -> None:
-        self.estimators, self.cv, self.loss = estimators, cv, loss
+        self.estimators, self.cv, self.repeats, self.loss = estimators, cv, repeats, loss
         self.penalty, self.n_jobs, self.random_state = penalty, n_jobs, random_state
 
     def predict_proba(self, X: Any) -> Array:

@@ -1,13 +1,15 @@
 """The members of a stack: their names and parameters, and how one is fitted."""
 
 import warnings
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils import get_tags
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from distspace.support.arrays import Array
 
@@ -18,6 +20,8 @@ class Members(BaseEstimator):  # type: ignore[misc]
     """An estimator that holds others, and shows their parameters as its own."""
 
     estimators: list[Any]
+    # The stack itself always uses these two, so a router above it need not be told.
+    __metadata_request__fit: ClassVar = {"sample_weight": True, "groups": True}
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters; if `deep`, also each member and its own, as `name__parameter`."""
@@ -41,7 +45,29 @@ class Members(BaseEstimator):  # type: ignore[misc]
         inputs = [get_tags(m).input_tags for _, m in self._named() if isinstance(m, BaseEstimator)]
         tags.input_tags.allow_nan = all(accepted.allow_nan for accepted in inputs)
         tags.input_tags.sparse = all(accepted.sparse for accepted in inputs)
+        tags.input_tags.pairwise = any(accepted.pairwise for accepted in inputs)
         return tags
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """What `fit` takes for itself, and what it hands on to each member's `fit`."""
+        router = MetadataRouter(owner=self).add_self_request(self)
+        mapping = MethodMapping().add(caller="fit", callee="fit")
+        for name, member in self._checked_members().items():
+            router.add(method_mapping=mapping, **{name: member})
+        return router
+
+    def _options(self, name: str, weight: Array | None, metadata: dict[str, Any]) -> dict[str, Any]:
+        """The arguments of one member's `fit`."""
+        given = metadata if weight is None else metadata | {"sample_weight": weight}
+        if get_config()["enable_metadata_routing"]:
+            return dict(process_routing(self, "fit", **given)[name]["fit"])
+        if metadata:
+            raise ValueError(f"fit takes {', '.join(metadata)} only with enable_metadata_routing")
+        last, prefix = dict(self._named())[name], ""
+        while isinstance(last, Pipeline):
+            step, last = last.steps[-1]
+            prefix += f"{step}__"
+        return {prefix + key: value for key, value in given.items()}
 
     def _named(self) -> list[tuple[str, Any]]:
         """The members with their names, which are those of `make_pipeline` unless given."""
@@ -66,21 +92,18 @@ class Members(BaseEstimator):  # type: ignore[misc]
         return dict(named)
 
 
-def fitted(member: Any, X: Any, y: Array, weight: Array | None) -> Any:
+def fitted(member: Any, X: Any, y: Array, options: dict[str, Any]) -> Any:
     """A fitted copy. A classifier that has scores but no probabilities is calibrated."""
-    member = last = clone(member)
-    prefix = ""
-    while isinstance(last, Pipeline):
-        name, last = last.steps[-1]
-        prefix += f"{name}__"
-    options = {} if weight is None else {f"{prefix}sample_weight": weight}
+    member = clone(member)
     if hasattr(member, "predict_proba") or not hasattr(member, "decision_function"):
         member.fit(X, y, **options)
         return member
     calibrated = CalibratedClassifierCV(member, cv=_calibration_folds(y), ensemble=False)
     with warnings.catch_warnings():  # it cannot tell that a pipeline has its weights in `options`
         warnings.filterwarnings("ignore", "Since Pipeline does not appear to accept sample_weight")
-        return calibrated.fit(X, y, **{"sample_weight": weight} | options)
+        weights = [options[key] for key in options if key.endswith("__sample_weight")]
+        options = options | {"sample_weight": weights[0]} if weights else options
+        return calibrated.fit(X, y, **options)
 
 
 def _calibration_folds(y: Array) -> int | list[tuple[Array, Array]]:

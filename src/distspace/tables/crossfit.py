@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from joblib import Parallel, delayed
+from joblib.parallel import Parallel, delayed, get_active_backend
 
 from distspace.mixture import Mixture
 from distspace.models.components import Union
@@ -68,7 +68,21 @@ class Crossfit:
                 blend = Blend.of_every_stage(paths, problem.targets.take(held))
                 blend = blend.without_the_idle(families).without_the_redundant(tolerance)
                 racing = {index: families[index] for index in blend.paths}
-            return cls(families, _refitted(problem, racing, jobs) or folds, blend, held)
+            return cls(families, folds, blend, held)
+
+    def repeated_on(self, problem: Problem, jobs: int) -> Self:
+        """The same families at the same weights, grown on other folds to be scored there."""
+        kept = {index: self.families[index] for index in self.blend.paths}
+        with serial_blas():
+            folds = _grow(problem, kept, range(len(problem.splits)), jobs, lambda share, note: None)
+        held = np.concatenate([held for _, held in problem.splits])
+        paths = {index: [fold.paths[index] for fold in folds] for index in kept}
+        blend = replace(self.blend, paths=paths, targets=problem.targets.take(held))
+        return replace(self, folds=folds, blend=blend, held_rows=held)
+
+    def held_prediction(self) -> Array:
+        """The blend's prediction of the standardised targets of the `held_rows`."""
+        return self.blend.targets.prediction(self.blend.held_scores())
 
     def family_weights(self) -> dict[str, float]:
         """Each family's share of the mixture; the constant only scales them all."""
@@ -107,7 +121,9 @@ def _grow(
     tasks = [(index, fold) for fold in folds for index in families]
     if folds.start == 0 or problem.deadline.at == np.inf:
         tasks.sort()  # slowest family first; under a time limit, whole folds matter more
-    results = Parallel(jobs, prefer="threads", return_as="generator", batch_size=1)(
+    streams = get_active_backend(prefer="threads")[0].supports_return_generator
+    return_as = "generator" if streams else "list"  # only the progress bar needs them one by one
+    results = Parallel(jobs, prefer="threads", return_as=return_as, batch_size=1)(
         delayed(problem.grow)(families[index], fold, features[fold], index) for index, fold in tasks
     )
     grown = {fold: _Grown(features[fold].views, {}) for fold in folds}
@@ -115,18 +131,3 @@ def _grow(
         grown[fold].paths[index] = path
         report((folds.start + done / len(families)) / len(problem.splits), families[index].name)
     return list(grown.values())
-
-
-def _refitted(problem: Problem, families: dict[int, Family], jobs: int) -> list[_Grown]:
-    """Time-ordered folds never grow on the latest rows, which matter most.
-
-    One more growth, on every row, then takes the folds' place at the weights that they earned.
-    """
-    used = np.zeros(len(problem.targets), bool)
-    for rows, _ in problem.splits:
-        used[rows] = True
-    if used.all() or not problem.refit or problem.deadline.passed():
-        return []
-    whole = replace(problem, splits=[(np.arange(len(used)), problem.splits[-1][1])])
-    folds = _grow(whole, families, range(1), jobs, lambda share, note: None)
-    return folds if folds[0].finished else []

@@ -33,9 +33,7 @@ def distilled(fitted: FittedTable, count: int, values: Array, jobs: int) -> Fitt
     held = np.arange(len(wanted)) % given % 10 == 0  # a row and its copies, together
     split = np.flatnonzero(~held | (given == 1)), np.flatnonzero(held)
     targets = Targets(Squared(), standard, ones, zero)
-    problem = Problem(
-        fitted.encoder, fitted.encoder.encode(rows), targets, [split], 0, Deadline(), refit=False
-    )
+    problem = Problem(fitted.encoder, fitted.encoder.encode(rows), targets, [split], 0, Deadline())
     trees = TreeFamily(leaves=64, rate=min(1.0, 3 / count**0.5), most_trees=count, bins=128)
     small = replace(fitted, mixture=Crossfit.run(problem, [trees]).mixture(centre, unit))
 

@@ -1,67 +1,65 @@
 """Which rows each fold grows on, and which it holds out."""
 
-import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from distspace.fitting.folds import Rows
+from distspace.fitting.folds import Rows, Split, checked_folds, varies
 from distspace.support.arrays import Array
 from distspace.tables.efforts import Plan, plan_for
-
-Split = tuple[Array, Array]  # rows to grow on, rows held out
+from distspace.tables.tasks import Task
 
 
 class Folding(NamedTuple):
     rows: Rows
-    splits: list[Split]
-    plan: Plan
+    splits: list[Split]  # that number those rows
+    complete: bool = True  # no fold is left out to save time
 
 
 def fold_table(
-    values: Array, y: Array, weights: Array, groups: Any, cv: Any, effort: str, seed: int
-) -> Folding:
-    """Folds of our own, by row or by group, unless `cv` is a splitter or a list of splits."""
-    if groups is not None and np.shape(groups) != weights.shape:
-        raise ValueError(f"groups has shape {np.shape(groups)}; expected {weights.shape}")
-    if isinstance(cv, str | float):
-        raise ValueError(f"cv must be an integer, a splitter or a list of splits, not {cv!r}")
-    given, apart = None, []
-    if cv is not None and not isinstance(cv, numbers.Integral):
-        given = list(cv.split(values.T, y, groups) if hasattr(cv, "split") else cv)
-        apart = [np.isin(np.arange(len(y)), part) * 1.0 for split in given for part in split]
-    elif groups is not None:
-        apart = [_group_numbers(np.asarray(groups).astype(str), weights > 0)]
-    rows = Rows.merged(values, y, weights, apart)
+    table: Any,
+    values: Array,
+    task: Task,
+    weights: Array,
+    groups: Any,
+    cv: Any,
+    repeats: str,
+    effort: str,
+    seed: int,
+) -> tuple[Plan, Folding, Folding]:
+    """The plan, the folds that grow the model, and those that score it: usually the same ones."""
+    y = task.y
+    labels = np.array(task.labels)[y] if task.labels else y
+    given, groups = checked_folds(cv, table, labels, weights, groups, repeats)
+    rows = Rows.merged(values, y, weights, repeats, [] if groups is None else [groups])
     if rows.counts.sum() < 2:
         raise ValueError("fitting needs two or more distinct rows of weight; there is 1 sample")
-    outputs = int(y.max()) + 1 if y.dtype.kind == "i" else y[0].size
-    plan = plan_for(effort, len(rows.indices), len(values), outputs)
-    if given is not None:
-        return Folding(rows, _in_places(given, rows), plan)
+    columns = sum(varies(column[rows.indices]) for column in values)
+    plan = plan_for(effort, len(rows.indices), columns, len(task.labels) or y[0].size)
 
-    folds, fitted_folds = (plan.folds, plan.fitted_folds) if cv is None else (int(cv), int(cv))
-    if folds < 2:
-        raise ValueError(f"cv must be 2 or more, not {cv}")
-    rng = np.random.default_rng(seed)
-    if groups is None:
-        rows, fold = rows.dealt(y[rows.indices], folds, rng)
-    else:
-        members = apart[0][rows.indices].astype(int)
-        fold = rng.permutation(members.max() + 1)[members] % folds
-    if np.ptp(fold) == 0:  # every observation is the same one
-        return Folding(rows, [(np.arange(len(fold)), np.arange(len(fold)))], plan)
-    held = np.unique(fold)[:fitted_folds]
-    return Folding(
-        rows, [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in held], plan
-    )
+    folds = int(cv) if given is None and cv else None
+    rows, splits = rows.dealt(y, groups, folds or plan.folds, np.random.default_rng(seed))
+    fitted = splits[: folds or plan.fitted_folds]
+    ours = Folding(rows, fitted, len(fitted) == len(splits))
+    if given is None:
+        return plan, ours, ours
+    apart = (np.isin(np.arange(len(y)), part) * 1.0 for split in given for part in split)
+    rows = Rows.merged(values, y, weights, repeats, apart)
+    theirs = Folding(rows, _in_places(given, rows))
+    everywhere = len(np.unique(np.concatenate([train for train, _ in given]))) == len(y)
+    suitable = everywhere and (groups is not None or not _cut_by_position(given, task))
+    return plan, theirs if suitable else ours, theirs
 
 
-def _group_numbers(groups: Array, weighted: Array) -> Array:
-    names = np.unique(groups[weighted])
-    if len(names) < 2:
-        raise ValueError("groups must name two or more groups")
-    return np.searchsorted(names, groups) * 1.0
+def _cut_by_position(splits: list[Split], task: Task) -> bool:
+    """Whether each fold holds out one run of the table's rows, or one run of each class.
+
+    In a sorted table such a run is whole cities or years. To predict those, a fold does best to
+    ignore the city and the date, which a model that has seen them all must not.
+    """
+    order = np.argsort(task.y, kind="stable") if task.labels else np.arange(len(task.y))
+    edges = (np.diff(np.isin(order, held), prepend=False, append=False) for _, held in splits)
+    return all(edge.sum() <= 2 * max(1, len(task.labels)) for edge in edges)
 
 
 def _in_places(splits: list[Any], rows: Rows) -> list[Split]:

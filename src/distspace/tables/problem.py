@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from distspace.fitting.folds import Split
 from distspace.models.tabular.family import Deadline, Family, Fold, Path, Targets
 from distspace.models.tabular.products import padded
 from distspace.support.arrays import Array
 from distspace.support.threads import serial_blas
 from distspace.tables.encoding import Encoder
 from distspace.tables.fold_features import FoldFeatures
-from distspace.tables.folding import Split
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,6 @@ class Problem:
     splits: Sequence[Split]
     seed: int
     deadline: Deadline
-    refit: bool = True  # on every row, if the folds leave some that none grows on
 
     def learn_features(self, fold: int) -> FoldFeatures:
         rows, rng = self.splits[fold][0], np.random.default_rng([self.seed, fold])

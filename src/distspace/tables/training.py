@@ -12,10 +12,10 @@ from distspace.support.threads import thread_count
 from distspace.tables.crossfit import Crossfit
 from distspace.tables.encoding import Encoder, common_levels
 from distspace.tables.fitted import FittedTable, answers_from
-from distspace.tables.folding import fold_table
+from distspace.tables.folding import Folding, fold_table
 from distspace.tables.frames import column_labels, infer_columns, read_table
 from distspace.tables.problem import Problem
-from distspace.tables.tasks import Task
+from distspace.tables.tasks import Standardised, Task
 
 
 def fit_table(
@@ -26,12 +26,16 @@ def fit_table(
     *,
     effort: str = "balanced",
     cv: Any = None,
+    repeats: str = "auto",
     time_limit: float | None = None,
     n_jobs: int | None = None,
     random_state: Any = 0,
     verbose: bool = False,
-) -> tuple[FittedTable, Array]:
-    """The fit, and each row's out-of-fold answers. `table` is a frame, an array or a CSR matrix."""
+) -> tuple[FittedTable, Array | None]:
+    """The fit, and each row's out-of-fold answers: None unless every fold was fitted.
+
+    `table` is a frame, an array or a CSR matrix.
+    """
     deadline, jobs, seed = Deadline.after(time_limit), thread_count(n_jobs), _seed(random_state)
     if len(task.y) != table.shape[0]:
         raise ValueError(f"X has {table.shape[0]} rows, but y has {len(task.y)}")
@@ -39,21 +43,33 @@ def fit_table(
     columns = infer_columns(table)
     values = np.ascontiguousarray(read_table(table, columns))
     columns = common_levels(columns, values, task.y, weights)
-    rows, splits, plan = fold_table(values, task.y, weights, groups, cv, effort, seed)
-
-    values, weights = values.take(rows.indices, axis=1), rows.scaled_weights()
-    encoder, scaled = Encoder.fit(columns, values), task.standardised(rows.indices, weights)
-    problem = Problem(encoder, encoder.encode(values), scaled.targets, splits, seed, deadline)
+    plan, growing, scoring = fold_table(
+        table, values, task, weights, groups, cv, repeats, effort, seed
+    )
+    encoder = Encoder.fit(columns, values.take(growing.rows.indices, axis=1))
+    encoded = encoder.encode(values)
     del values
+
+    def posed(folding: Folding, encoded: Array) -> tuple[Problem, Standardised]:
+        encoded = encoded.take(folding.rows.indices, axis=1)
+        scaled = task.standardised(folding.rows.indices, folding.rows.scaled_weights())
+        return Problem(encoder, encoded, scaled.targets, folding.splits, seed, deadline), scaled
+
+    problem, scaled = posed(growing, encoded)
+    trial, trial_scaled = (problem, scaled) if scoring is growing else posed(scoring, encoded)
+    del encoded
     try:
         with progress_bar("Fitting", verbose) as report:
             crossfit = Crossfit.run(problem, plan.families, plan.tolerance, jobs, report)
+            scored = crossfit if trial is problem else crossfit.repeated_on(trial, jobs)
     finally:
         deadline.at = 0  # after Ctrl-C or an error, the other threads stop too
 
-    held = crossfit.held_rows
-    centred = scaled.unit * scaled.targets.prediction(crossfit.blend.held_scores())
-    centre = task.centre(scaled, rows.indices[held], centred, weights[held])
+    rows, held = growing.rows, crossfit.held_rows
+    centred = scaled.unit * crossfit.held_prediction()
+    centre = task.centre(scaled, rows.indices[held], centred, rows.scaled_weights()[held])
+    rows, held, weights = scoring.rows, scored.held_rows, scoring.rows.scaled_weights()
+    centred = trial_scaled.unit * scored.held_prediction()
     answers = answers_from(centre + centred, scaled.loss, task.labels)
     families = crossfit.family_weights()
     fitted = FittedTable(
@@ -66,6 +82,8 @@ def fit_table(
         family_weights=np.array(list(families.values())),
         **task.assess(rows.indices[held], answers, weights[held])._asdict(),
     )
+    if not scoring.complete or len(scored.folds) < len(scoring.splits):
+        return fitted, None
     by_row = np.full((len(rows.indices) + 1, *answers.shape[1:]), np.nan)  # the last, for no weight
     by_row[held] = answers
     return fitted, by_row[rows.owners]
