@@ -41,7 +41,8 @@ class Classification(Task):
             return np.ones(len(labels))
         if given == "balanced":
             return np.asarray(1 / np.where(masses > 0, masses, 1))
-        if not isinstance(given, dict) or not set(given) <= set(labels):
+        # A class may be absent, as from a fold. Beside a class with no weight, it is a misspelling.
+        if not isinstance(given, dict) or (set(given) - set(labels) and set(labels) - set(given)):
             raise ValueError(f'class_weight must be "balanced" or a dict over the labels {labels}')
         factors = np.array([given.get(label, 1.0) for label in labels], float)
         if not (np.isfinite(factors).all() and factors.min() >= 0 and factors @ masses > 0):

@@ -1,8 +1,11 @@
 """Prediction for Dask arrays and frames, one partition at a time."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
+
+from sklearn.utils.validation import check_is_fitted
 
 from distspace.support.partitions import is_lazy, map_partitions
 
@@ -20,6 +23,9 @@ def by_partition(method: Method) -> Method:
         if not is_lazy(X):
             return answer(X)
         # A row of missing values shows the shape and type of an answer, without touching the data.
-        return map_partitions(answer, X, answer([[None] * estimator.n_features_in_]))
+        check_is_fitted(estimator)
+        with warnings.catch_warnings(action="ignore"):  # it is not the user's row
+            example = answer([[None] * estimator.n_features_in_])
+        return map_partitions(answer, X, example)
 
     return cast(Method, predict)
