@@ -124,6 +124,10 @@ def fit(
     quantile: Annotated[
         float | None, Option(metavar="LEVEL", help="Predict this quantile, such as 0.9.")
     ] = None,
+    repeats: Annotated[
+        Literal["auto", "copies", "observations"],
+        Option(help="What equal rows are: copies share a fold, observations need not."),
+    ] = "auto",
     time_limit: Annotated[
         float | None, Option(metavar="SECONDS", help="Stop growing, and weigh what has grown.")
     ] = None,
@@ -149,6 +153,7 @@ def fit(
 
     settings: dict[str, Any] = {
         "effort": effort,
+        "repeats": repeats,
         "time_limit": time_limit,
         "n_jobs": jobs,
         "random_state": seed,

@@ -28,6 +28,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     effort: str
     categorical: Any
     cv: Any
+    repeats: str
     time_limit: float | None
     n_jobs: int | None
     random_state: Any
@@ -45,7 +46,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             X: An array, sparse matrix, or pandas or Polars frame, with numbers, booleans, text,
                 categories, dates and missing values as they come.
             y: One target a row.
-            sample_weight: One weight a row. A weight of 2 is the same as the row twice.
+            sample_weight: One weight a row. A row of weight 2 counts as much as two rows.
             groups: Rows of one group are held out together.
         """
         if y is None:
@@ -55,7 +56,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         X, y, sample_weight, groups = compute_together(X, y, sample_weight, groups)
         if np.ma.is_masked(y):
             raise ValueError(f"y is masked in row {np.argwhere(np.ma.getmaskarray(y))[0, 0]}")
-        self.fitted_, self.oof_prediction_ = fit_table(
+        self.fitted_, self._oof_prediction = fit_table(
             _as_table(X),
             self._task(y),
             sample_weight,
@@ -63,6 +64,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             effort=self.effort,
             categorical=self.categorical,
             cv=self.cv,
+            repeats=self.repeats,
             time_limit=self.time_limit,
             n_jobs=self.n_jobs,
             random_state=self.random_state,
@@ -129,6 +131,21 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     @property
     def family_weights_(self) -> dict[str, float]:
         return dict(zip(self.fitted_.families, self.fitted_.family_weights.tolist(), strict=True))
+
+    @property
+    def oof_prediction_(self) -> Array:
+        """Each training row's value or probabilities, from the fold that held it out.
+
+        NaN for a row of zero weight, and for one that your own splitter never holds out.
+        """
+        check_is_fitted(self)
+        if (answers := getattr(self, "_oof_prediction", None)) is None:
+            raise AttributeError(
+                "oof_prediction_ needs a fit that holds out every row: fit with cv=5, and with no "
+                "time_limit. By default only some folds are fitted where that is enough, and model "
+                "files leave these predictions out"
+            )
+        return np.asarray(answers)
 
     @property
     def oof_error_(self) -> float:

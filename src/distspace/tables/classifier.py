@@ -26,6 +26,7 @@ class DistributionClassifier(ClassifierMixin, TableEstimator):  # type: ignore[m
         class_weight: str | dict[Any, float] | None = None,
         categorical: Any = None,
         cv: Any = None,
+        repeats: str = "auto",
         time_limit: float | None = None,
         n_jobs: int | None = None,
         random_state: Any = 0,
@@ -35,6 +36,7 @@ class DistributionClassifier(ClassifierMixin, TableEstimator):  # type: ignore[m
         self.class_weight = class_weight
         self.categorical = categorical
         self.cv = cv
+        self.repeats = repeats
         self.time_limit = time_limit
         self.n_jobs = n_jobs
         self.random_state = random_state

@@ -147,7 +147,7 @@ def report_useless(columns: tuple[Column, ...], values: Array) -> None:
 
 
 def common_levels(
-    columns: tuple[Column, ...], values: Array, y: Array, weights: Array
+    columns: tuple[Column, ...], values: Array, y: Array, weights: Array, repeats: str
 ) -> tuple[Column, ...]:
     """Keep the levels seen in two observations or more, recoding `values`.
 
@@ -156,7 +156,7 @@ def common_levels(
     if not any(column.levels for column in columns):
         return columns
     columns = _keep_levels(columns, values, 1, weights > 0)
-    rows = Rows.merged(values, y, weights, ())
+    rows = Rows.merged(values, y, weights, repeats)
     return _keep_levels(columns, values, 2, np.bincount(rows.indices, rows.counts, len(y)))
 
 

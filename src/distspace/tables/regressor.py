@@ -21,14 +21,13 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
         loss: "squared", "huber" (robust to outliers in `y`), "quantile" or "poisson" (counts).
         quantile: The level that the quantile loss estimates.
         cv: A number of folds, a scikit-learn splitter or a list of splits. None suits the size.
+        repeats: Whether equal rows are "copies", which share a fold, or separate "observations",
+            which weights then count. "auto" takes them for copies unless the columns are so coarse
+            that new rows will repeat them.
         time_limit: Seconds after which growth stops and what has grown is weighed.
         n_jobs: Threads; None is every core. The model does not depend on it.
         random_state: The same seed gives the same model.
         verbose: Show a progress bar on a terminal.
-
-    Attributes:
-        oof_prediction_: Each training row's prediction by the fold that held it out; NaN where
-            none did. Model files leave it out.
     """
 
     def __init__(
@@ -39,6 +38,7 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
         quantile: float = 0.5,
         categorical: Any = None,
         cv: Any = None,
+        repeats: str = "auto",
         time_limit: float | None = None,
         n_jobs: int | None = None,
         random_state: Any = 0,
@@ -49,6 +49,7 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
         self.quantile = quantile
         self.categorical = categorical
         self.cv = cv
+        self.repeats = repeats
         self.time_limit = time_limit
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -59,7 +60,6 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
         """One value a row, or one row of values where `y` had several columns."""
         return self._predict(X)
 
-    @by_partition
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
         """Conformal bounds, (N, 2) or (N, outputs, 2), from the out-of-fold residuals.
 
@@ -70,8 +70,14 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
 
     def predict_with_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
         """`predict` and `predict_interval`, for the price of one."""
-        prediction = self.predict(X)
-        return prediction, self.fitted_.interval(prediction, coverage)
+        both = self._prediction_and_bounds(X, coverage)
+        return both[..., 0], both[..., 1:]
+
+    @by_partition
+    def _prediction_and_bounds(self, X: Any, coverage: float) -> Array:
+        prediction = self._predict(X)
+        bounds = self.fitted_.interval(prediction, coverage)
+        return np.concatenate([prediction[..., None], bounds], axis=-1)
 
     def _task(self, y: Any) -> Regression:
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")

@@ -13,10 +13,10 @@ from distspace.support.threads import thread_count
 from distspace.tables.crossfit import Crossfit
 from distspace.tables.encoding import Encoder, common_levels, report_useless
 from distspace.tables.fitted import FittedTable, answers_from
-from distspace.tables.folding import fold_table
+from distspace.tables.folding import Folding, fold_table
 from distspace.tables.problem import Problem
 from distspace.tables.schema.inference import Inferred, infer_table
-from distspace.tables.tasks import Task
+from distspace.tables.tasks import Standardised, Task
 from distspace.tables.unknowns import find_stand_ins
 
 
@@ -29,35 +29,55 @@ def fit_table(
     effort: str = "balanced",
     categorical: Any = None,
     cv: Any = None,
+    repeats: str = "auto",
     time_limit: float | None = None,
     n_jobs: int | None = None,
     random_state: Any = 0,
     verbose: bool = False,
-) -> tuple[FittedTable, Array]:
-    """The fit, and each row's out-of-fold answers. `table` is a frame, an array or a CSR matrix."""
+) -> tuple[FittedTable, Array | None]:
+    """The fit, and each row's out-of-fold answers: None unless every fold was fitted.
+
+    `table` is a frame, an array or a CSR matrix.
+    """
     deadline, jobs, seed = Deadline.after(time_limit), thread_count(n_jobs), _seed(random_state)
     schema, values = table if isinstance(table, Inferred) else infer_table(table, categorical)
     if len(task.y) != values.shape[1]:
         raise ValueError(f"X has {values.shape[1]} rows, but y has {len(task.y)}")
     weights = checked_sample_weight(sample_weight, len(task.y))
-    schema = replace(schema, columns=common_levels(schema.columns, values, task.y, weights))
-    rows, splits, plan = fold_table(values, task.y, weights, groups, cv, effort, seed)
-
-    values, weights = values.take(rows.indices, axis=1), rows.scaled_weights()
-    encoder, scaled = Encoder.fit(schema, values), task.standardised(rows.indices, weights)
-    report_useless(schema.columns, values)
-    stand_ins = find_stand_ins(schema.columns, values, weights, scaled.targets.residuals()[0])
-    problem = Problem(encoder, encoder.encode(values), scaled.targets, splits, seed, deadline)
+    schema = replace(
+        schema, columns=common_levels(schema.columns, values, task.y, weights, repeats)
+    )
+    plan, growing, scoring = fold_table(
+        table, values, task, weights, groups, cv, repeats, effort, seed
+    )
+    distinct = values.take(growing.rows.indices, axis=1)
+    encoder = Encoder.fit(schema, distinct)
+    report_useless(schema.columns, distinct)
+    encoded = encoder.encode(values)
     del values
+
+    def posed(folding: Folding, encoded: Array) -> tuple[Problem, Standardised]:
+        encoded = encoded.take(folding.rows.indices, axis=1)
+        scaled = task.standardised(folding.rows.indices, folding.rows.scaled_weights())
+        return Problem(encoder, encoded, scaled.targets, folding.splits, seed, deadline), scaled
+
+    problem, scaled = posed(growing, encoded)
+    signal = scaled.targets.residuals()[0]
+    stand_ins = find_stand_ins(schema.columns, distinct, growing.rows.scaled_weights(), signal)
+    trial, trial_scaled = (problem, scaled) if scoring is growing else posed(scoring, encoded)
+    del encoded, distinct
     try:
         with progress_bar("Fitting", verbose) as report:
             crossfit = Crossfit.run(problem, plan.families, plan.tolerance, jobs, report)
+            scored = crossfit if trial is problem else crossfit.repeated_on(trial, jobs)
     finally:
         deadline.at = 0  # after Ctrl-C or an error, the other threads stop too
 
-    held = crossfit.held_rows
-    centred = scaled.unit * scaled.targets.prediction(crossfit.blend.held_scores())
-    centre = task.centre(scaled, rows.indices[held], centred, weights[held])
+    rows, held = growing.rows, crossfit.held_rows
+    centred = scaled.unit * crossfit.held_prediction()
+    centre = task.centre(scaled, rows.indices[held], centred, rows.scaled_weights()[held])
+    rows, held, weights = scoring.rows, scored.held_rows, scoring.rows.scaled_weights()
+    centred = trial_scaled.unit * scored.held_prediction()
     answers = answers_from(centre + centred, scaled.loss, task.labels)
     families = crossfit.family_weights()
     fitted = FittedTable(
@@ -70,6 +90,8 @@ def fit_table(
         family_weights=np.array(list(families.values())),
         **task.assess(rows.indices[held], answers, weights[held])._asdict(),
     )
+    if not scoring.complete or len(scored.folds) < len(scoring.splits):
+        return fitted, None
     by_row = np.full((len(rows.indices) + 1, *answers.shape[1:]), np.nan)  # the last, for no weight
     by_row[held] = answers
     return fitted, by_row[rows.owners]

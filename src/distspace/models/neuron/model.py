@@ -16,15 +16,13 @@ from distspace.models.growth import grow_rounds
 from distspace.models.neuron.bases import ridge_bounds, signed_grid
 from distspace.models.neuron.leave_one_out import left_out_losses
 from distspace.models.neuron.ridges import RidgeComponents
-from distspace.models.neuron.search import RidgeSearch
+from distspace.models.neuron.search import MOST_ROWS, RidgeSearch
 from distspace.models.neuron.units import Units
 from distspace.models.rows import Rows
 from distspace.models.search import Search
 from distspace.models.stages import Fold, Stage
 from distspace.support.arrays import Array
 from distspace.support.stored import stored
-
-MOST_ROWS = 50_000  # that components are grown on; the last solve takes all
 
 
 @stored("neuron")

@@ -30,6 +30,7 @@ CLIMBERS, CLIMBS = 48, 20
 STAGE_PER_ASCENT = 0.5
 FEW_PARAMETERS = 12  # with more, sliding costs more than the rounds that it saves
 MOST_LINES = 64
+MOST_ROWS = 50_000  # that components are grown on; the last solve takes all
 
 
 class RidgeSearch(Search):
@@ -155,7 +156,7 @@ class RidgeSearch(Search):
 
         Also that sum, one for each output. The bend is smoothed by a parabola, which is cheap.
         """
-        every = -(-len(current.rows) // self.model.growth_rows)
+        every = -(-len(current.rows) // MOST_ROWS)
         standard = self.units.standard(current.rows.X[::every])
         slope = current.slope[::every].reshape(len(standard), -1)
         slope = (slope / (np.abs(slope).max() or 1)).astype(np.float32)
