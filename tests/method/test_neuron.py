@@ -128,7 +128,7 @@ def test_every_row_has_a_say_in_the_smoothness(monkeypatch):
         return np.mean(errors), max(errors)
 
     pooled = spread_over_splits()
-    monkeypatch.setattr("distspace.models.validation.LEAVE_OUT_COST", -1)
+    monkeypatch.setattr("distspace.models.neuron.leave_one_out.LEAVE_OUT_COST", -1)
     assert np.less(pooled, spread_over_splits()).all()
 
 
