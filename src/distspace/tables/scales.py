@@ -2,47 +2,64 @@
 
 value = clip((x − median)/spread), unchanged within ±3 and bounded by ±6
 rank  = 0.7·(share of rows below x) + 0.3·(value, brought to [0, 1])
+
+A sentinel, such as 9999 among ages, is on neither scale: it is read as missing, and flagged.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
 
 import numpy as np
 
-from distspace.support.arrays import Array, require_array
+from distspace.support.arrays import Array, require_array, require_indices
 from distspace.support.compiled import kernel
 from distspace.support.stored import stored
 
 KNOTS = 128
 LARGEST = 1e150  # beyond this, squares overflow
 MOST_ROWS = 100_000  # quantiles need no more
+MOST_SENTINELS = 4  # at each end of a signal
 
 
 @stored("table/scales")
 @dataclass(frozen=True, eq=False)
 class Scales:
-    """The rank is linear between `knots`. A missing signal is read as its median."""
+    """The rank is linear between `knots`. A missing value or sentinel is read as the median."""
 
     medians: Array
     spreads: Array
     knots: Array  # (signals, KNOTS), increasing; the last repeats where there are fewer
     ranks: Array
+    sentinels: Array = field(default_factory=lambda: np.zeros(0))
+    sentinel_signals: Array = field(default_factory=lambda: np.zeros(0, np.int64))
 
     def __post_init__(self) -> None:
         require_array("medians", self.medians, np.float64, (None,))
         require_array("spreads", self.spreads, np.float64, self.medians.shape)
         require_array("knots", self.knots, np.float64, (len(self.medians), KNOTS))
         require_array("ranks", self.ranks, np.float64, self.knots.shape)
+        require_array("sentinels", self.sentinels, np.float64, (None,))
+        require_array("sentinel_signals", self.sentinel_signals, np.int64, self.sentinels.shape)
+        require_indices("sentinel_signals", self.sentinel_signals, len(self.medians))
 
     @classmethod
     def fit(cls, signals: Array) -> "Scales":
         """Each signal must take two values or more."""
         count = len(signals)
         scales = cls(np.zeros(count), np.ones(count), *np.zeros((2, count, KNOTS)))
+        sentinels: list[float] = []
+        owners: list[int] = []
         for index, signal in enumerate(signals):
             known = np.sort(signal[~np.isnan(signal)]).clip(-LARGEST, LARGEST)
             known = known[np.linspace(0, len(known) - 1, min(len(known), MOST_ROWS)).astype(int)]
-            median, spread = known[len(known) // 2], _spread(known)
             distinct, counts = np.unique(known, return_counts=True)
+            start, stop = _ordinary_span(distinct, counts)
+            sentinels += [*distinct[:start], *distinct[stop:]]
+            owners += [index] * (len(sentinels) - len(owners))
+            distinct, counts = distinct[start:stop], counts[start:stop]
+            known = distinct.repeat(counts)
+            median, spread = known[len(known) // 2], _spread(known)
             mass = np.minimum(counts, 0.1 * len(known))  # a common value must leave others room
             below = mass.cumsum() - mass / 2
             value = np.arcsinh((distinct - median) / spread / 3).clip(-3, 3)
@@ -53,10 +70,50 @@ class Scales:
                 chosen = np.arange(KNOTS).clip(max=len(rank) - 1)
             scales.medians[index], scales.spreads[index] = median, spread
             scales.knots[index], scales.ranks[index] = distinct[chosen], rank[chosen]
-        return scales
+        return replace(
+            scales, sentinels=np.array(sentinels), sentinel_signals=np.array(owners, np.int64)
+        )
 
-    def apply(self, signals: Array, ranks: Array, values: Array) -> None:
+    @cached_property
+    def _catchments(self) -> Array:
+        """For each sentinel, the interval that is nearer to it than to any other value seen."""
+        intervals = []
+        for signal, sentinel in zip(self.sentinel_signals, self.sentinels, strict=True):
+            seen = np.r_[self.knots[signal], self.sentinels[self.sentinel_signals == signal]]
+            below = seen[seen < sentinel].max(initial=-np.inf)
+            above = seen[seen > sentinel].min(initial=np.inf)
+            intervals.append([(below + sentinel) / 2, (sentinel + above) / 2])
+        return np.reshape(intervals, (-1, 2))
+
+    def apply(self, signals: Array, ranks: Array, values: Array) -> Array:
+        """Fill in `ranks` and `values`, and return a row of flags for each sentinel."""
+        owners, (low, high) = self.sentinel_signals, self._catchments.T[:, :, None]
+        flags = (low < signals[owners]) & (signals[owners] <= high)
+        if flags.any():
+            signals, (found, rows) = signals.copy(), flags.nonzero()
+            signals[owners[found], rows] = np.nan
         _rescale(signals, self.medians, self.spreads, self.knots, self.ranks, ranks, values)
+        return np.asarray(flags)
+
+
+def _ordinary_span(distinct: Array, counts: Array) -> tuple[int, int]:
+    """The start and stop of the `distinct` values, in order, that are not sentinels.
+
+    Sentinels lie beyond a gap wider than the range of all the other values. It must be far wider
+    where those are few, as in doses of 1, 10 and 100, or where one row alone lies beyond it.
+    """
+    size, depths = len(distinct), range(MOST_SENTINELS + 1)
+    for below, above in sorted(product(depths, depths), key=sum, reverse=True):
+        start, stop = below, size - above
+        if stop - start < max(2, below, above):
+            continue
+        low, high = distinct[start], distinct[stop - 1]
+        ends = [(low - distinct[start - 1], counts[start - 1])] if below else []
+        ends += [(distinct[stop] - high, counts[stop])] if above else []
+        factor = 1 + 50 / (stop - start)
+        if all(gap > (high - low) * (factor + 8 * (count == 1)) for gap, count in ends):
+            return start, stop
+    return 0, size
 
 
 def _spread(ordered: Array) -> float:
