@@ -4,29 +4,25 @@ import numpy as np
 import pytest
 from sklearn.datasets import make_friedman1
 from sklearn.linear_model import Ridge
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from distspace import DistributionRegressor
-from distspace.losses import Squared
-from distspace.models.tabular.family import Targets
-from distspace.tables.fold_features import _projection
+from distspace.tables.fold_features import _least_squares
 
 
 @pytest.mark.parametrize("columns", [5, 400])
-def test_a_rows_projection_comes_from_a_fit_without_it(columns):
+def test_a_rows_projection_comes_from_a_fit_without_its_fold(columns):
     rng = np.random.default_rng(0)
-    X, weights = rng.normal(size=(40, columns)), rng.uniform(0.5, 2, 40)
-    y = X[:, 0] + rng.normal(size=40)
+    X, weights = rng.normal(size=(80, 5)) @ rng.normal(size=(5, columns)), rng.uniform(0.5, 2, 80)
+    X += rng.normal(size=X.shape)
+    y, inner = X[:, :5].sum(axis=1) + rng.normal(size=80), np.arange(80) % 8
+    slopes, own = _least_squares(*map(np.float32, (X.T, y, weights)), inner)
 
-    def left_out(penalty):
-        others = ~np.eye(40, dtype=bool)
-        fits = [Ridge(penalty).fit(X[rows], y[rows], weights[rows]) for rows in others]
-        return np.array([fit.intercept_ + fit.coef_ @ x for fit, x in zip(fits, X, strict=True)])
-
-    targets = Targets.of(Squared(), y, weights, np.zeros(()))
-    encoded, residuals = X.T.astype(np.float32), y[None].astype(np.float32)
-    own = _projection(encoded, np.arange(columns), np.arange(40), residuals, targets)[2][0]
-    plain = min(map(left_out, 4.0 ** np.arange(-1, 8)), key=lambda fit: weights @ (fit - y) ** 2)
-    assert np.corrcoef(own, plain)[0, 1] > 0.999
+    ridge, params = Ridge(1e-3), {"sample_weight": weights}
+    expected = cross_val_predict(ridge, X, y, cv=PredefinedSplit(inner), params=params)
+    assert np.corrcoef(own, expected)[0, 1] > 0.995
+    assert np.corrcoef(slopes, ridge.fit(X, y, weights).coef_)[0, 1] > 0.9
+    assert np.std(own - y) > 0.95 * np.std(expected - y)
 
 
 def test_five_columns_that_interact_are_found_among_six_hundred():

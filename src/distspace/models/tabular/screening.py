@@ -9,14 +9,16 @@ from distspace.models.tabular.family import Family, Fold
 from distspace.support.arrays import Array, blocks
 
 
-def by_relevance(features: Array, inputs: Array, rows: Array, residuals: Array) -> Array:
+def by_relevance(
+    features: Array, inputs: Array, rows: Array, residuals: Array, weights: Array
+) -> Array:
     """`inputs`, in order of how much they, or their squares, explain alone on `rows`."""
-    explained = np.zeros(len(inputs))
+    explained, weighted = np.zeros(len(inputs)), (residuals * weights).T
     for block in blocks(len(inputs), len(rows)):
         values = features[inputs[block]].take(rows, axis=1)
         for signal in (values, values**2):
-            centred = signal - signal.mean(axis=1, keepdims=True)
-            share = ((centred @ residuals.T) ** 2).sum(axis=1) / ((centred**2).sum(axis=1) + 1)
+            centred = signal - (signal @ weights / weights.sum())[:, None]
+            share = ((centred @ weighted) ** 2).sum(axis=1) / (centred**2 @ weights + 1)
             explained[block] = np.maximum(explained[block], share)
     return np.asarray(inputs[np.argsort(-explained, kind="stable")])
 
@@ -34,9 +36,8 @@ class ScreenedTrees(Family):
     def grow(self, fold: Fold) -> TreePath:
         width, rows = fold.features.shape
         centred, residuals = 2 * fold.features - 1, fold.targets.residuals()
-        ordered = by_relevance(
-            centred, np.arange(width, dtype=np.int32), np.arange(rows), residuals
-        )
+        inputs = np.arange(width, dtype=np.int32)
+        ordered = by_relevance(centred, inputs, np.arange(rows), residuals, fold.targets.weights)
         kept = ordered[: self.most_columns]
         narrow = replace(fold, features=fold.features[kept], held_features=fold.held_features[kept])
         path = self.trees.grow(narrow)
