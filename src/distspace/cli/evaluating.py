@@ -41,24 +41,29 @@ def evaluate_file(path: Path, source: Source, target: str | None = None) -> None
 
 
 def _regression_scores(model: TableModel, answered: _Answered) -> list[tuple[str, ...]]:
-    parts = []
+    objective, targets, sums = model.fitted.objective, [], np.zeros(3)
     for target, prediction in answered:
         y, bounds = target.to_numpy(), model.fitted.interval(prediction, COVERAGE)
         if prediction.size != len(y):
             raise ValueError("the model has several outputs; score it in Python")
         if not np.isfinite(y).all():
             raise ValueError(f"column {target.name!r} holds an infinite value")
-        error, (lower, upper) = np.abs(prediction.ravel() - y), bounds.reshape(-1, 2).T
+        targets.append(objective.checked(y))
+        prediction, (lower, upper) = prediction.ravel(), bounds.reshape(-1, 2).T
         held = (lower <= y) & (y <= upper)
-        parts.append((len(y), y.mean(), y.var(), (error**2).mean(), error.mean(), held.mean()))
-    counts, *columns = np.array(parts).T
-    mean, within, squared, absolute, covered = np.average(columns, axis=1, weights=counts)
-    variance = within + np.average((columns[0] - mean) ** 2, weights=counts)
+        sums += objective.losses(y, prediction).sum(), np.abs(prediction - y).sum(), held.sum()
+    y = np.concatenate(targets)
+    loss, absolute, covered = sums / len(y)
+    baseline = objective.losses(y, objective.best_constant(y, np.ones(len(y)))).mean()
     return [
-        ("Rows", f"{counts.sum():,.0f}", ""),
-        ("RMSE", figure(squared**0.5), f"(a constant: {figure(variance**0.5)})"),
+        ("Rows", f"{len(y):,}", ""),
+        (
+            objective.name[0].upper() + objective.name[1:],
+            figure(objective.error(loss)),
+            f"(a constant: {figure(objective.error(baseline))})",
+        ),
         ("MAE", figure(absolute), ""),
-        ("R²", f"{1 - squared / variance:.4f}" if variance else "none", ""),
+        (objective.score_name, f"{1 - loss / baseline:.4f}" if np.ptp(y) else "none", ""),
         ("Coverage", f"{covered:.4f}", f"(of the {COVERAGE:.0%} interval)"),
     ]
 

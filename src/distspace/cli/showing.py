@@ -16,7 +16,9 @@ _FIGURE_FORMATS = (".png", ".svg", ".pdf")
 
 def score_lines(fitted: Any) -> list[str]:
     """A fitted table's out-of-fold score beside a constant's, and its mixture's size and gap."""
-    error, score = ("log-loss", "accuracy") if fitted.labels else ("RMSE", "R²")
+    error, score = fitted.objective.name, fitted.objective.score_name
+    if fitted.labels:
+        error, score = "log-loss", "accuracy"
     return [
         f"Out of fold: {error} {figure(fitted.error)} (constant baseline "
         f"{figure(fitted.baseline_error)}), {score} {fitted.score:.4f}",

@@ -9,14 +9,15 @@ import numpy as np
 from distspace.losses import Loss
 from distspace.models.tabular.family import Targets
 from distspace.support.arrays import Array
+from distspace.tables.objectives import MeanObjective, Objective
 
 
 @dataclass(frozen=True)
 class Standardised:
-    """The targets as the families see them: the user's are `centre + unit·targets.y`."""
+    """The targets as the families see them: a fit `f` gives `loss.response(centre + unit·f)`."""
 
     targets: Targets
-    loss: Loss  # in the user's units
+    loss: Loss
     centre: Array
     unit: Array
 
@@ -29,6 +30,7 @@ class Assessment(NamedTuple):
     score: float
     residuals: Array
     diagnostic: Array
+    objective: Objective = MeanObjective()  # unused where there are labels
 
 
 class Task(ABC):
@@ -43,9 +45,11 @@ class Task(ABC):
     @abstractmethod
     def assess(self, rows: Array, answers: Array, weights: Array) -> Assessment: ...
 
-    def centre(self, scaled: Standardised, rows: Array, centred: Array, weights: Array) -> Array:
-        """The constant to add to the predictions, given `centred` ones out of fold."""
-        return scaled.centre
+    def calibrated(
+        self, scaled: Standardised, rows: Array, centred: Array, weights: Array
+    ) -> Standardised:
+        """`scaled` with its centre and link settled, given `centred = unit·f` out of fold."""
+        return scaled
 
 
 def binned_means(predicted: Array, actual: Array, weights: Array, bins: int) -> Array:
