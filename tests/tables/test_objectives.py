@@ -41,6 +41,14 @@ def test_large_structure_is_reached_while_wild_targets_are_ignored(effort, loss)
     assert far_error(ds.DistributionRegressor(effort, loss=loss, cv=3).fit(X, y)) < 1
 
 
+@pytest.mark.parametrize("options", ROBUST, ids=str)
+def test_a_target_free_of_noise_is_met_closely(options):
+    X = flagged(200, 0)[0]
+    y = np.where(X[:, 2], 1e5, 10)
+    fit = ds.DistributionRegressor("fast", **options).fit(X, y)
+    assert fit.predict(X) == pytest.approx(y, rel=0.01)
+
+
 def test_outliers_are_not_reached_by_extrapolating():
     X, y, _ = flagged(400, 0, height=0)
     y[::20] = 1e6

@@ -195,9 +195,12 @@ def _typical_deviation(y: Array, weights: Array) -> Array:
     near, typical = weighted_quantile(distances, np.array([0.25, 0.68]), weights)
     # Where over a third of the rows are far away, the percentile measures only how far.
     typical = np.where((near > 0) & (typical > 100 * near), 3 * near, typical)
-    # Where most rows are at the median, the others set the scale.
-    others = weighted_quantile(distances, 0.5, (weights * (distances > 0).T).T + 1e-300)
-    fallback = np.minimum(others, _deviation(y, weights))
+    # Where most rows are at the median, the others set the scale, by their own scatter. With none,
+    # the target is free of noise, and any small part of their distance will do.
+    elsewhere = (weights * (distances > 0).T).T + 1e-300
+    others = weighted_quantile(distances, 0.5, elsewhere)
+    scatter = weighted_quantile(np.abs(distances - others), 0.68, elsewhere)
+    fallback = np.minimum(np.maximum(scatter, 1e-5 * others), _deviation(y, weights))
     return np.where(typical > 0, typical, fallback)
 
 
