@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import chi2_contingency
+from sklearn.model_selection import GroupKFold
 
 from distspace import DistributionRegressor
 from distspace.losses import Squared
@@ -131,3 +132,13 @@ def test_levels_that_only_interact_are_told_apart():
     truth = rng.normal(size=40)[level] * x
     fit = DistributionRegressor("fast").fit(table[:6000], truth[:6000] + rng.normal(0, 0.1, 6000))
     assert fit.score(table[6000:], truth[6000:]) > 0.95
+
+
+@pytest.mark.parametrize("cv", [4, GroupKFold(4)])
+def test_inner_folds_keep_groups_together(cv):
+    rng, groups = np.random.default_rng(0), np.arange(1800) // 6
+    table = pd.DataFrame({"patient": [f"patient {g}" for g in groups], "x": rng.normal(size=1800)})
+    y = table["x"] + rng.normal(size=300)[groups]
+    fit = DistributionRegressor("fast", cv=cv).fit(table, y, groups=groups)
+    views = [member.view for member in fit.mixture_.components.parts]
+    assert max(len(view.code_columns) for view in views) == 1  # how common a patient is; no effect

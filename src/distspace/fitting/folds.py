@@ -86,7 +86,7 @@ class Rows:
         weights = self.weights[rows] * (counts / self.counts[rows])
         held = [fold == k for k in np.unique(fold)]  # a lone fold can only train on itself
         splits = [(np.flatnonzero(~h | (len(held) == 1)), np.flatnonzero(h)) for h in held]
-        return Rows(self.indices[rows], weights, counts, fold, owners), splits
+        return Rows(self.indices[rows], weights, counts, ties[rows] * folds + fold, owners), splits
 
 
 def checked_folds(

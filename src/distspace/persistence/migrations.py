@@ -9,6 +9,10 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     read = content.pop("schema")
     if content.get("estimator") is None:
         return content
+    parameters = dict(content["parameters"]["dict"])
+    if parameters.get("loss") != "quantile":  # the level was stored though it had no effect
+        parameters.pop("quantile", None)
+    content["parameters"]["dict"] = list(map(list, parameters.items()))
     fitted = content["fitted"]["fields"]
     encoder = fitted["encoder"]["fields"]
     schema = {"columns": encoder.pop("columns"), "named": fitted.pop("named"), "separator": ","}

@@ -149,7 +149,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
 
     @property
     def oof_error_(self) -> float:
-        """RMSE or log-loss, out of fold."""
+        """Out of fold: RMSE, Huber loss, pinball loss, Poisson deviance or log-loss."""
         return self.fitted_.error
 
     @property
@@ -159,7 +159,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
 
     @property
     def oof_score_(self) -> float:
-        """R² or accuracy, out of fold."""
+        """Out of fold: accuracy, or the share of the best constant's loss removed (R², D²)."""
         return self.fitted_.score
 
     def __sklearn_is_fitted__(self) -> bool:

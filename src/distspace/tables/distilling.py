@@ -42,10 +42,11 @@ def distilled(fitted: FittedTable, count: int, values: Array, jobs: int) -> Fitt
     error = float(np.sqrt(((after - before) ** 2).mean()))
     # Intervals widen as if the error of compression were independent of the model's own.
     moved = np.sqrt(((fitted.loss.response(after) - fitted.loss.response(before)) ** 2).mean())
+    own = np.sqrt((fitted.residuals**2).sum() / max(fitted.residuals.size, 1))
     return replace(
         small,
         mixture=replace(small.mixture, compression_error=error),
-        residuals=fitted.residuals * np.hypot(1, moved / (fitted.error or 1.0)),
+        residuals=fitted.residuals * np.hypot(1, moved / (own or 1.0)),
         families=(trees.name,),
         family_weights=np.ones(1),
     )

@@ -15,6 +15,7 @@ from distspace.tables.schema.columns import Column, Schema, warn
 MOST_FLAGS = 24  # levels of one category that get a column of their own
 FEW_LEVELS = 6  # up to here the trees see those columns too
 QUANTILES = 64
+SENTINEL = -2  # the code of the flags that stand, in order, for the scales' sentinels
 # A date is read as itself (period 0), and by its place in the day, the week and the year.
 DATE_PERIODS = (0.0, 1.0, 7.0, 365.2425)
 
@@ -41,6 +42,8 @@ class Encoder:
         require_array("signal_periods", self.signal_periods, np.float64, self.signal_sources.shape)
         require_array("flag_sources", self.flag_sources, np.int64, (None,))
         require_array("flag_codes", self.flag_codes, np.int64, self.flag_sources.shape)
+        if np.count_nonzero(self.flag_codes == SENTINEL) != len(self.scales.sentinels):
+            raise ValueError("an encoder needs a flag for each sentinel")
         if np.ndim(self.marginals) != 2 or len(self.marginals) != len(self.columns):
             raise ValueError("an encoder needs quantiles of each column")
         require_indices("signal_sources", self.signal_sources, len(self.columns))
@@ -74,6 +77,7 @@ class Encoder:
                     signals.append((source, period))
         sources, periods = np.array(signals, np.float64).reshape(-1, 2).T.copy()
         scales = Scales.fit(_signals(values, sources.astype(np.int64), periods))
+        flags += [(signals[signal][0], SENTINEL) for signal in scales.sentinel_signals]
         flagged, codes = np.array(flags, np.int64).reshape(-1, 2).T.copy()
         places = ((np.arange(QUANTILES) + 0.5) / QUANTILES * values.shape[1]).astype(int)
         marginals = np.array([np.sort(cells)[places] for cells in values])
@@ -110,10 +114,12 @@ class Encoder:
         for rows in blocks(values.shape[1], len(values)):
             part = values[:, rows]
             scaled = np.empty((2, signals, part.shape[1]), np.float32)
-            self.scales.apply(_signals(part, self.signal_sources, self.signal_periods), *scaled)
+            raw = _signals(part, self.signal_sources, self.signal_periods)
+            sentinels = self.scales.apply(raw, *scaled)
             encoded[: 2 * signals, rows] = scaled.reshape(2 * signals, part.shape[1])
             cells, codes = part[self.flag_sources], self.flag_codes[:, None]
             flagged = np.where(codes < 0, np.isnan(cells), cells == codes)
+            flagged[self.flag_codes == SENTINEL] = sentinels
             encoded[2 * signals : 2 * signals + flags, rows] = flagged
             encoded[2 * signals + flags :, rows] = part[self.code_sources]
         return encoded

@@ -1,6 +1,6 @@
 """Everything that a fitted table estimator knows. It needs nothing of the training to predict."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from distspace.support.stored import stored
 from distspace.support.threads import thread_map
 from distspace.tables.encoding import Encoder
 from distspace.tables.importances import importances
+from distspace.tables.objectives import MeanObjective, Objective
 from distspace.tables.schema.columns import Schema
 from distspace.tables.schema.reading import read_table
 from distspace.tables.unknowns import StandIns, average_over_unknown, commonest_for_unknown
@@ -33,7 +34,7 @@ def answers_from(mean: Array, loss: Loss, labels: tuple[Any, ...]) -> Array:
 @stored("table/fitted")
 @dataclass(frozen=True, eq=False)
 class FittedTable:
-    """Errors are RMSE or log-loss and the score is R² or accuracy, all out of fold.
+    """The errors and the score are out of fold: the `objective`'s, or log-loss and accuracy.
 
     Attributes:
         labels: The classes, in order; empty for a regression.
@@ -53,10 +54,11 @@ class FittedTable:
     residuals: Array
     diagnostic: Array
     stand_ins: tuple[StandIns, ...] = ()
+    objective: Objective = field(default_factory=MeanObjective)
 
     def __post_init__(self) -> None:
         parts = (self.encoder, Encoder), (self.mixture, Mixture), (self.loss, Loss)
-        if not all(isinstance(part, kind) for part, kind in parts):
+        if not all(isinstance(part, kind) for part, kind in (*parts, (self.objective, Objective))):
             raise ValueError("a fitted table needs an encoder, a mixture and a loss")
         union, width = self.mixture.components, len(self.encoder.sources)
         shapes = {

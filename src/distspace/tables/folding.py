@@ -1,5 +1,6 @@
 """Which rows each fold grows on, and which it holds out."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +46,7 @@ def fold_table(
         return plan, ours, ours
     apart = (np.isin(np.arange(len(y)), part) * 1.0 for split in given for part in split)
     rows = Rows.merged(values, y, weights, repeats, apart)
+    rows = rows if groups is None else replace(rows, ties=groups[rows.indices])
     theirs = Folding(rows, _in_places(given, rows))
     everywhere = len(np.unique(np.concatenate([train for train, _ in given]))) == len(y)
     suitable = everywhere and (groups is not None or not _cut_by_position(given, task))

@@ -24,10 +24,12 @@ class Problem:
     splits: Sequence[Split]
     seed: int
     deadline: Deadline
+    ties: Array | None = None  # rows of one number share a fold, and so must share an inner one
 
     def learn_features(self, fold: int) -> FoldFeatures:
         rows, rng = self.splits[fold][0], np.random.default_rng([self.seed, fold])
-        return FoldFeatures.learn(self.encoder, self.encoded, rows, self.targets.take(rows), rng)
+        targets, ties = self.targets.take(rows), None if self.ties is None else self.ties[rows]
+        return FoldFeatures.learn(self.encoder, self.encoded, rows, targets, rng, ties)
 
     def grow(self, family: Family, fold: int, features: FoldFeatures, stream: int) -> Path:
         rows, held = self.splits[fold]

@@ -19,7 +19,9 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
     Args:
         effort: "fast", "balanced" or "best".
         loss: "squared", "huber" (robust to outliers in `y`), "quantile" or "poisson" (counts).
-        quantile: The level that the quantile loss estimates.
+            None is "quantile" if a `quantile` is given, and otherwise "squared".
+        quantile: The level that the quantile loss estimates; None is the median. It is an error
+            with any other loss.
         cv: A number of folds, a scikit-learn splitter or a list of splits. None suits the size.
         repeats: Whether equal rows are "copies", which share a fold, or separate "observations",
             which weights then count. "auto" takes them for copies unless the columns are so coarse
@@ -34,8 +36,8 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
         self,
         effort: str = "balanced",
         *,
-        loss: str = "squared",
-        quantile: float = 0.5,
+        loss: str | None = None,
+        quantile: float | None = None,
         categorical: Any = None,
         cv: Any = None,
         repeats: str = "auto",

@@ -59,7 +59,8 @@ def fit_table(
     def posed(folding: Folding, encoded: Array) -> tuple[Problem, Standardised]:
         encoded = encoded.take(folding.rows.indices, axis=1)
         scaled = task.standardised(folding.rows.indices, folding.rows.scaled_weights())
-        return Problem(encoder, encoded, scaled.targets, folding.splits, seed, deadline), scaled
+        splits, ties = folding.splits, folding.rows.ties
+        return Problem(encoder, encoded, scaled.targets, splits, seed, deadline, ties), scaled
 
     problem, scaled = posed(growing, encoded)
     signal = scaled.targets.residuals()[0]
@@ -75,14 +76,14 @@ def fit_table(
 
     rows, held = growing.rows, crossfit.held_rows
     centred = scaled.unit * crossfit.held_prediction()
-    centre = task.centre(scaled, rows.indices[held], centred, rows.scaled_weights()[held])
+    scaled = task.calibrated(scaled, rows.indices[held], centred, rows.scaled_weights()[held])
     rows, held, weights = scoring.rows, scored.held_rows, scoring.rows.scaled_weights()
     centred = trial_scaled.unit * scored.held_prediction()
-    answers = answers_from(centre + centred, scaled.loss, task.labels)
+    answers = answers_from(scaled.centre + centred, scaled.loss, task.labels)
     families = crossfit.family_weights()
     fitted = FittedTable(
         encoder=encoder,
-        mixture=crossfit.mixture(centre, scaled.unit),
+        mixture=crossfit.mixture(scaled.centre, scaled.unit),
         loss=scaled.loss,
         stand_ins=stand_ins,
         labels=task.labels,
