@@ -8,8 +8,6 @@ import numpy as np
 
 from distspace.losses import Softmax
 from distspace.mixture import History, Mixture
-from distspace.models.bounded.integrated import BasisComponents, mixture_density
-from distspace.models.bounded.product import Product
 from distspace.models.neuron.ridges import RidgeComponents
 from distspace.support.arrays import Array
 
@@ -26,11 +24,26 @@ def plot(
 ) -> Any:
     """A Matplotlib figure of the distribution, the fit, and the loss and gap by step.
 
-    Args:
-        mixture: A `Mixture`, or a result or estimator that holds one.
-        X, y: The rows to show the fit on; by default those it was fitted to, if it has them.
-        axes: The one or two parameters to show the distribution over; by default the first two.
-        path: Also write the figure to this file.
+    Parameters
+    ----------
+    mixture : Mixture
+        Or a result or estimator that holds one.
+    X, y : array-like of shapes (N, d) and (N,), optional
+        The rows to show the fit on; by default those it was fitted to, if it has them.
+    axes : int or pair of int, optional
+        The one or two parameters to show the distribution over; by default the first two.
+    path : str or path, optional
+        Also write the figure to this file.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> figure = ds.plot(ds.npmle([-3.0, -3.0, 3.0]))
+    >>> [panel.get_title() for panel in figure.axes]
+    ['Distribution', 'Progress']
     """
     try:
         from matplotlib import pyplot
@@ -67,18 +80,17 @@ def draw_distribution(
     mixture = mixture.pruned()
     components, weights = mixture.components, mixture.weights
     panel.set_title("Distribution")
-    if not isinstance(components, BasisComponents | Product):
+    if (bounds := components.parameter_bounds) is None:
         panel.bar(np.arange(len(weights)), weights)
         panel.set(xlabel="component", ylabel="weight")
     elif isinstance(components, RidgeComponents) and axes is None:
         _draw_offsets(panel, components, weights)
     else:
-        bounds = components.basis.bounds
         chosen = list(range(len(bounds)))[:2] if axes is None else np.atleast_1d(axes).tolist()
         if len(chosen) not in (1, 2) or not set(chosen) <= set(range(len(bounds))):
             raise ValueError(f"axes must be one or two numbers from 0 to {len(bounds) - 1}")
-        if isinstance(components, BasisComponents) and not components.basis.scales[:, chosen].any():
-            _draw_atoms(panel, components.basis.centres[:, chosen], weights)
+        if (points := components.point_masses(chosen)) is not None:
+            _draw_atoms(panel, points, weights)
         else:
             _draw_density(panel, mixture, bounds[chosen], chosen)
         panel.set(xlabel=f"w[{chosen[0]}]")
@@ -113,7 +125,7 @@ def _draw_offsets(panel: Any, components: RidgeComponents, weights: Array) -> No
     b = np.linspace(basis.bounds[-1, 0], basis.bounds[-1, 1], 1001)
     for sign, label in ((1, "a > 0"), (-1, "a < 0")):
         share = weights * (np.sign(basis.centres[:, 0]) == sign)
-        density = mixture_density(basis, share, b[:, None], [len(basis.bounds) - 1])
+        density = components.density(share, b, len(basis.bounds) - 1)
         panel.fill_between(b, sign * density, alpha=0.7, label=label)
     panel.set(xlabel="offset b", ylabel="density, signed")
     panel.legend()

@@ -144,3 +144,20 @@ def test_compress_finds_the_atoms_that_a_grid_spreads_out():
     assert np.count_nonzero(mix.weights) > 4
     centres = mix.compress(2).components.basis.centres
     np.testing.assert_allclose(centres[centres[:, 0].argsort()], atoms, atol=1e-5)
+
+
+def test_a_union_over_one_model_has_an_integration_error_and_an_input_width():
+    parts = [fitted("grid"), fitted("product")]
+    both = ds.Mixture.of(parts, np.array([0.25, 0.75])).measured_on(parts[0].rows)
+    expected = 0.25 * parts[0].integration_error + 0.75 * parts[1].integration_error
+    assert both.integration_error == pytest.approx(expected)
+    with pytest.raises(ValueError, match="X has 1 columns; expected 2"):
+        both.predict(X[:, :1])
+
+
+@pytest.mark.parametrize(("name", "label"), [("grid", "density"), ("grown", "weight")])
+def test_a_union_over_one_model_is_plotted_over_its_parameters(name, label):
+    matplotlib.use("agg")
+    figure = ds.plot(ds.Mixture.of([fitted(name), fitted("grown")], np.full(2, 0.5)), axes=1)
+    assert (figure.axes[0].get_xlabel(), figure.axes[0].get_ylabel()) == ("w[1]", label)
+    matplotlib.pyplot.close(figure)

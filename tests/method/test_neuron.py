@@ -8,7 +8,7 @@ from distspace.models.bounded import BasisComponents
 from distspace.models.neuron.leave_one_out import left_out_losses
 from distspace.models.neuron.ridges import _gaussian_ramp
 from distspace.models.rows import Rows
-from distspace.models.weighing import weighed
+from distspace.models.weighing import weigh
 
 
 def data(function, rows=400, inputs=1, noise=0.0):
@@ -64,10 +64,10 @@ def test_left_out_losses_are_those_of_solving_again_without_each_row(loss, outpu
         0.5, 1.5, (40, *outputs)
     )
     rows = Rows(columns, y, rng.uniform(1, 2, 40), ds.losses.as_loss(loss))
-    solved, twin = weighed(None, rows, columns, None), []
+    solved, twin = weigh(None, rows, columns, None), []
     for row in range(40):
         others = rows.take(np.delete(np.arange(40), row))
-        twin.append(weighed(None, others, others.X, None).weights @ columns[row])
+        twin.append(weigh(None, others, others.X, None).weights @ columns[row])
     optimism = left_out_losses(solved).sum() - solved.loss
     assert optimism == pytest.approx(rows.objective(np.array(twin)) - solved.loss, rel=tolerance)
 
@@ -128,7 +128,7 @@ def test_every_row_has_a_say_in_the_smoothness(monkeypatch):
         return np.mean(errors), max(errors)
 
     pooled = spread_over_splits()
-    monkeypatch.setattr("distspace.models.validation.LEAVE_OUT_COST", -1)
+    monkeypatch.setattr("distspace.models.neuron.leave_one_out.LEAVE_OUT_COST", -1)
     assert np.less(pooled, spread_over_splits()).all()
 
 

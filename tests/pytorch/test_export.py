@@ -84,3 +84,11 @@ def test_a_loaded_classifier_plots_its_own_probabilities(tmp_path):
     counts = np.histogram(loaded.predict(X)[np.arange(len(y)), y], 20, (0, 1))[0]
     assert [bar.get_height() for bar in figure.axes[1].patches] == counts.tolist()
     pyplot.close(figure)
+
+
+def test_a_mixture_of_mixtures_becomes_one_module():
+    torch.manual_seed(0)
+    model, X = ds.TorchModel(torch.nn.Linear(3, 2)), torch.randn(20, 3)
+    parts = [ds.Mixture(model.basis(gaussian=s), np.array([0.2, 0.8])) for s in (0.1, 1.0)]
+    both = ds.Mixture.of(parts, np.array([0.25, 0.75]))
+    np.testing.assert_allclose(both.to_torch()(X).detach(), both.predict(X), atol=1e-5)

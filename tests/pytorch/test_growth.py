@@ -13,7 +13,7 @@ from torch.func import functional_call
 import distspace as ds
 from distspace.losses import LOSSES, LogScore
 from distspace.models.pytorch import search, training
-from distspace.models.pytorch.training import Partner, Trainer
+from distspace.models.pytorch.training import JointObjective, Trainer
 
 
 def grown(module, X, y, steps=60, rounds=2, parameters=None, bf16=False, **options):
@@ -21,7 +21,7 @@ def grown(module, X, y, steps=60, rounds=2, parameters=None, bf16=False, **optio
     return ds.fit(model, X, y, max_steps=rounds, random_state=0, **{"loss": "log_score"} | options)
 
 
-@pytest.mark.parametrize("bf16", [False, True])
+@pytest.best_loss.parametrize("bf16", [False, True])
 def test_growth_learns_repeats_and_touches_nothing_of_the_callers(bf16):
     (module, _), (X, y), (X_new, y_new) = made("batch norm"), classes(), classes(seed=1)
     before, generator = copy.deepcopy(module.state_dict()), torch.get_rng_state()
@@ -57,15 +57,15 @@ def test_training_against_the_mixture_beats_training_alone(monkeypatch):
     torch.manual_seed(3)
     module = nn.Sequential(nn.Linear(2, 1), nn.Softplus(), nn.Linear(1, 1))
     against = grown(module, X, y, steps=180, rounds=3, loss="squared").loss
-    monkeypatch.setattr(search, "MOST_TRUST", 0)
+    monkeypatch.setattr(search, "MAX_JOINT_WEIGHT", 0)
     assert against < 0.92 * grown(module, X, y, steps=180, rounds=3, loss="squared").loss
 
 
 def test_the_gradient_is_that_of_the_stated_objective():
     (module, _), (X, y), rng = made("float64"), classes(20), np.random.default_rng(0)
     model, rows = ds.TorchModel(module).prepare(X, y, rng.random(20), LogScore(), None)
-    partner = Partner(rng.random(20), share=0.3, trust=0.6)
-    trainer = Trainer(model.recipe, rows, partner, rng)
+    objective = JointObjective(rng.random(20), share=0.3, joint_weight=0.6)
+    trainer = Trainer(model.recipe, rows, objective, rng)
     trainer.sizes = sizes = torch.rand(4, dtype=torch.float64)
     centre, logs = (t.clone().requires_grad_() for t in (trainer.centre, trainer.log_spread))
     noise, settings = torch.randn_like(centre), torch.tensor([0.01, 1, 1], dtype=torch.float64)
@@ -75,7 +75,7 @@ def test_the_gradient_is_that_of_the_stated_objective():
     parts = (model.recipe.names, trainer._split(centre), logs.exp() * sizes, trainer._split(noise))
     state = {name: mean + scale * z for name, mean, scale, z in zip(*parts, strict=True)}
     own = functional_call(module, state, X.double()).softmax(1)[range(20), y]
-    joint = 0.7 * torch.tensor(partner.prediction) + 0.3 * own
+    joint = 0.7 * torch.tensor(objective.prediction) + 0.3 * own
     normal = torch.distributions.Normal
     kl = torch.distributions.kl_divergence(normal(0, logs.exp()), normal(0, training.PRIOR_SPREAD))
     objective = torch.tensor(rows.shares) @ (-0.4 * own.log() - 0.6 / 0.3 * joint.log())
@@ -84,7 +84,7 @@ def test_the_gradient_is_that_of_the_stated_objective():
     assert_allclose(trainer.adams[1].gradient, logs.grad, atol=1e-7)
 
 
-@pytest.mark.parametrize("name", [name for name, loss in LOSSES.items() if loss.needs_targets])
+@pytest.best_loss.parametrize("name", [name for name, loss in LOSSES.items() if loss.needs_targets])
 def test_every_loss_trains(name):
     X, y = classes()
     torch.manual_seed(0)
@@ -102,7 +102,7 @@ def test_a_density_trains_without_targets():
     assert mix.loss < 0.7  # the best is about 1/2
 
 
-@pytest.mark.parametrize("name", ["gru", "pooling", "overwrites", "tied", "attention"])
+@pytest.best_loss.parametrize("name", ["gru", "pooling", "overwrites", "tied", "attention"])
 def test_other_modules_train(name):
     module, X = made(name, rows=100)
     y = X.flatten(1)[:, -1].sign().long().clamp(min=0)

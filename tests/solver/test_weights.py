@@ -9,7 +9,7 @@ from scipy import sparse
 
 import distspace as ds
 from distspace.solver import ConvergenceWarning, LikelihoodError, Status, solve_quietly
-from distspace.solver.driver import iterate
+from distspace.solver.iteration import iterate
 
 A = np.array([[0.9, 0.1]] * 3 + [[0.1, 0.9]])
 A_OPTIMUM = [13 / 16, 3 / 16]
@@ -185,7 +185,7 @@ def test_a_wrong_gradient_stalls():
     assert solve_quietly(B, [1, 0], loss=Uphill()).status is Status.STALLED
 
 
-def test_the_driver_keeps_the_clock_and_refuses_a_loss_that_is_not_finite():
+def test_the_iteration_keeps_the_clock_and_refuses_a_loss_that_is_not_finite():
     class State:
         loss, converged = 1.0, False
 

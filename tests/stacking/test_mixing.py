@@ -5,8 +5,8 @@ from scipy import stats
 from scipy.special import softmax
 
 import distspace as ds
-from distspace.mixing.families import KERNELS
-from distspace.mixing.summary import summarised
+from distspace.mixing.named_kernels import KERNELS
+from distspace.mixing.summary import summarise
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -101,7 +101,7 @@ def test_a_summary_has_few_rows_and_the_same_mean_likelihoods(name):
     kernel, weight = KERNELS[name](), rng.random(20_000)
     rows = kernel.table(x.get(name, 2 * known * rng.normal(size=20_000)).astype(float), known)
     kernel = kernel.bounded(rows, None)
-    few, weights = summarised(kernel, rows, weight)
+    few, weights = summarise(kernel, rows, weight)
     w = np.quantile(kernel.modes(rows)[0], [0.5, 0.7, 0.9], axis=0)
     assert len(few) < 1500
     assert_allclose(

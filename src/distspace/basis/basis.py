@@ -46,12 +46,21 @@ class Basis:
     Build one with `grid`, `sobol` or `at`, and join two with `|`. A `shape` is "hat", "gaussian",
     "uniform", "point", a frozen SciPy distribution of `z`, or an `Envelope`.
 
-    Attributes:
-        bounds: (p, 2).
-        centres: (n, p).
-        scales: (n, p). Zero makes the component a point along that axis.
-        envelopes: The shapes in use.
-        kinds: (n,), each component's place in `envelopes`.
+    Attributes
+    ----------
+    bounds : ndarray of shape (p, 2)
+        One (low, high) a parameter.
+    centres, scales : ndarray of shape (n, p)
+        A scale of zero makes the component a point along that axis.
+    envelopes : tuple of Envelope
+        The shapes in use.
+    kinds : ndarray of shape (n,)
+        Each component's place in `envelopes`.
+
+    Examples
+    --------
+    >>> ds.Basis.grid([(0, 1)], 5) | ds.Basis.at([(0, 1)], [0.3])
+    <Basis of 6 components over 1 parameters>
     """
 
     bounds: Array
@@ -76,14 +85,32 @@ class Basis:
         # Every component has at least `reach` of its scales within the bounds, on one side.
         reach = (high - low).min() / 2 / (self.scales.max() or 1) * np.array([-1, 0, 1])
         if not all((np.diff(envelope.cdf(reach)) > 0).all() for envelope in self.envelopes):
-            for index, _ in np.argwhere(~(self._cut[1] > 0)):
+            for index, _ in np.argwhere(~(self._truncation[1] > 0)):
                 raise ValueError(f"component {index} has no mass inside the bounds")
 
     @classmethod
     def at(
         cls, bounds: ArrayLike, centres: ArrayLike, scales: ArrayLike = 0.0, shape: Any = "hat"
     ) -> Self:
-        """Components at `centres`, (n, p). `scales` is one number, one an axis, or (n, p)."""
+        """Components at given centres.
+
+        Parameters
+        ----------
+        bounds : array-like of shape (p, 2)
+        centres : array-like of shape (n, p), or (n,) for one parameter
+        scales : float, or array-like of shape (p,) or (n, p), default 0
+            Zero gives point masses.
+        shape : str, Envelope or frozen SciPy distribution, default "hat"
+
+        Returns
+        -------
+        Basis
+
+        Examples
+        --------
+        >>> ds.Basis.at([(0, 1), (0, 9)], [[0.5, 3]], scales=[0.1, 2]).scales
+        array([[0.1, 2. ]])
+        """
         box = checked_bounds(bounds)
         places, widths = np.array(centres, dtype=np.float64), np.array(scales, dtype=np.float64)
         if len(box) == 1 and places.ndim == 1:
@@ -95,9 +122,23 @@ class Basis:
 
     @classmethod
     def grid(cls, bounds: ArrayLike, count: int | Sequence[int], shape: Any = "hat") -> Self:
-        """`count` evenly spaced centres along each axis, wide enough to join up.
+        """Evenly spaced components, wide enough to join up.
 
-        `count` may differ by axis. A single centre stands in the middle of its axis.
+        Parameters
+        ----------
+        bounds : array-like of shape (p, 2)
+        count : int, or one for each axis
+            The centres along each axis. A single one stands in the middle.
+        shape : str, Envelope or frozen SciPy distribution, default "hat"
+
+        Returns
+        -------
+        Basis
+
+        Examples
+        --------
+        >>> ds.Basis.grid([(0, 1)], 3).centres.ravel()
+        array([0. , 0.5, 1. ])
         """
         box = checked_bounds(bounds)
         counts = _checked_counts(count, len(box))
@@ -115,7 +156,25 @@ class Basis:
     def sobol(
         cls, bounds: ArrayLike, count: int, shape: Any = "hat", random_state: Seed = 0
     ) -> Self:
-        """`count` centres in all at scrambled Sobol points, as wide as on a grid of that size."""
+        """Components at scrambled Sobol points, as wide as on a grid of that size.
+
+        Parameters
+        ----------
+        bounds : array-like of shape (p, 2)
+        count : int
+            The number of components in all.
+        shape : str, Envelope or frozen SciPy distribution, default "hat"
+        random_state : int, numpy.random.Generator or None, default 0
+
+        Returns
+        -------
+        Basis
+
+        Examples
+        --------
+        >>> ds.Basis.sobol([(0, 1)] * 5, 64).centres.shape
+        (64, 5)
+        """
         box = checked_bounds(bounds)
         _checked_counts(count, 1)
         seed = int(np.random.default_rng(random_state).integers(1 << 32))
@@ -128,8 +187,23 @@ class Basis:
     def product(blocks: Sequence["Basis"], tied: bool = False) -> "ProductBasis":
         """Independent blocks of parameters, end to end, each with a mixture of its own.
 
-        Tied blocks share one set of weights. The problem is convex in one untied block at a time,
-        and not as a whole.
+        The problem is convex in one untied block at a time, and not as a whole.
+
+        Parameters
+        ----------
+        blocks : sequence of Basis
+        tied : bool, default False
+            Whether all the blocks share one set of weights.
+
+        Returns
+        -------
+        ProductBasis
+            For the `basis` argument of `fit`.
+
+        Examples
+        --------
+        >>> ds.Basis.product([ds.Basis.grid([(0, 1)], 8)] * 3).bounds.shape
+        (3, 2)
         """
         if tied and any(len(block) != len(blocks[0]) for block in blocks):
             raise ValueError("tied blocks must have the same number of components")
@@ -175,7 +249,7 @@ class Basis:
         return np.where(scales > 0, low, -np.inf), np.where(scales > 0, high, np.inf)
 
     @cached_property
-    def _cut(self) -> tuple[Array, Array]:
+    def _truncation(self) -> tuple[Array, Array]:
         """Each envelope's probability below the bounds, and within them; each is (n, p)."""
         below, mass = np.zeros(self.scales.shape), np.ones(self.scales.shape)
         for envelope, own in self.by_envelope() if self.scales.any() else ():
@@ -188,7 +262,9 @@ class Basis:
         points = self.centres.take(indices, axis=0)
         if not len(axes := np.flatnonzero(self.scales.any(axis=0))):
             return points
-        scales, below, mass = (a[:, axes].take(indices, axis=0) for a in (self.scales, *self._cut))
+        scales, below, mass = (
+            a[:, axes].take(indices, axis=0) for a in (self.scales, *self._truncation)
+        )
         z = below + mass * levels[:, axes]
         for envelope, places in self.by_envelope(indices):
             own = slice(None) if len(places) == len(z) else places
@@ -207,7 +283,7 @@ class Basis:
         result = np.empty((len(points), len(self)))
         for envelope, own in self.by_envelope():
             centres, scales, mass = (
-                a[own][:, axes] for a in (self.centres, self.scales, self._cut[1])
+                a[own][:, axes] for a in (self.centres, self.scales, self._truncation[1])
             )
             along = envelope.pdf((points[:, None] - centres) / scales)
             result[:, own] = (along / (scales * mass)).prod(axis=2)

@@ -15,7 +15,25 @@ _legendre = cache(np.polynomial.legendre.leggauss)
 
 
 class Envelope(ABC):
-    """Subclass this, with `pdf`, `cdf` and `ppf`, for a shape of your own."""
+    """The shape of a component along one axis: the distribution of `z` in `w = centre + scale·z`.
+
+    Subclass it with `pdf`, `cdf` and `ppf`. Each takes an array of any shape and returns one of the
+    same. Override `knots` if the density has kinks, and `ramp` to give `Neuron` a closed form.
+
+    Attributes
+    ----------
+    scale_per_spacing : float, default 1
+        The scale, over a grid's spacing, at which neighbouring components join up.
+
+    Examples
+    --------
+    >>> class Logistic(ds.Envelope):
+    ...     def pdf(self, z): return self.cdf(z) * self.cdf(-z)
+    ...     def cdf(self, z): return (1 + np.tanh(z / 2)) / 2
+    ...     def ppf(self, level): return np.log(level / (1 - level))
+    >>> len(ds.Basis.grid([(0, 1)], 8, shape=Logistic()))
+    8
+    """
 
     name: ClassVar[str] = "custom"
     scale_per_spacing: ClassVar[float] = 1.0  # the scale at which copies on a grid join up
@@ -187,7 +205,7 @@ class NamedSciPy(_Frozen):
 
 
 @dataclass(frozen=True)
-class OwnSciPy(_Frozen):
+class UserSciPy(_Frozen):
     """A frozen distribution of the user's own class. It is code, so no model file holds it."""
 
     distribution: Any
@@ -215,7 +233,7 @@ def as_envelope(shape: Any) -> Envelope:
         raise ValueError("a discrete distribution is a set of points: use Basis.at(bounds, points)")
     named = type(getattr(stats, str(family.name), None))
     if named is not shape.dist.__class__:
-        return OwnSciPy(shape)
+        return UserSciPy(shape)
     names = [*(family.shapes or "").replace(",", " ").split(), "loc", "scale"]
     given = {"loc": 0, "scale": 1} | dict(zip(names, shape.args, strict=False)) | shape.kwds
     return NamedSciPy(family.name, tuple(float(given[name]) for name in names))

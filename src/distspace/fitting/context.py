@@ -10,7 +10,7 @@ import numpy as np
 from distspace.fitting.clock import Clock
 from distspace.mixture import History
 from distspace.solver import Solution, Status
-from distspace.solver.driver import Iterate, iterate
+from distspace.solver.iteration import Iterate, iterate
 from distspace.support.arrays import require_count
 from distspace.support.progress import Report
 
@@ -47,7 +47,7 @@ class Context:
     max_steps: int | None
     clock: Clock
     max_components: int | None
-    seeded: bool = True  # without a seed, a fit on a given basis still repeats
+    seeded: bool = True  # if not, a given basis uses a fixed validation split, to be repeatable
     warnings: list[str] = field(default_factory=list)  # `fit` issues them at its end
     entries: list[tuple[float, float, float, int, float | None]] = field(default_factory=list)
 
@@ -90,7 +90,7 @@ class Context:
         return run.state, run.status
 
     def warn_if_cut_short(self, status: Status) -> None:
-        """A limit that the caller set is no surprise; a default one is."""
+        """Warn at the default step limit, but not at one that the caller set."""
         if status is Status.STEP_LIMIT and self.max_steps is None:
             self.warnings.append(f"fit was still improving when {status.value}")
 

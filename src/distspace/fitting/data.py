@@ -10,11 +10,11 @@ from typing import Any, Self
 import numpy as np
 
 from distspace.fitting.context import Context
-from distspace.losses import Loss, Softmax
+from distspace.losses import Loss
 from distspace.mixture import Mixture
 from distspace.models.base import Model
 from distspace.models.bounded import BoundedModel
-from distspace.models.rows import FAINT, Rows
+from distspace.models.rows import MIN_LIKELIHOOD, Rows
 from distspace.models.weighing import solve_on
 from distspace.solver import Solution, solve_quietly
 from distspace.solver.api import MAX_STEPS
@@ -83,8 +83,10 @@ class LargeData(Data):
         rows = self.rng.choice(count, min(count, SAMPLE_ROWS), replace=False)
         if self.weighted is not None:
             rows = np.array(self.weighted[np.sort(rows)])
-        if isinstance(loss, Softmax) and np.ndim(self.y) == 1:
-            last = int(self.y.argmax())  # a model may count the classes; the last may be rare
+        if loss.takes_labels and np.ndim(self.y) == 1:
+            last = int(
+                self.y.argmax()
+            )  # the highest label tells a model how many classes there are
             rows = np.append(rows[: SAMPLE_ROWS - 1], last)
         rows, parts = np.unique(rows), (self.X, self.y, self.sample_weight)
         X, y, weight = compute_together(*(None if part is None else part[rows] for part in parts))
@@ -111,12 +113,12 @@ class LargeData(Data):
     def weighed_on_all(self, mixture: Mixture, context: Context, grown: bool) -> Mixture:
         components, weights = mixture.components, mixture.weights
         if grown and not self.rows.loss.needs_targets and context.max_components is None:
-            missed = mixture.predict(self.X) <= FAINT
+            missed = mixture.predict(self.X) <= MIN_LIKELIHOOD
             if self.sample_weight is not None:
                 missed = missed & (self.sample_weight > 0)  # either may be a Dask array
             if len(X := unmasked(self.X[missed], np.float64)):
                 search = self.model.search(self.rows, self.rng)
-                if (new := search.explaining(X.reshape(len(X), -1))) is not None:
+                if (new := search.cover_rows(X.reshape(len(X), -1))) is not None:
                     components = search.join(components, new)
         solution = self.solve(
             components.columns,

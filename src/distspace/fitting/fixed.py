@@ -8,22 +8,21 @@ from typing import Any
 import numpy as np
 
 from distspace.fitting.context import Context
-from distspace.losses import Squared
 from distspace.mixture import Mixture
 from distspace.models.base import Model
 from distspace.models.components import Components
 from distspace.models.rows import Rows, Weighed
 from distspace.models.validation import held_out_gain, predict_rows
-from distspace.models.weighing import limited, solve_on
+from distspace.models.weighing import limit_components, solve_on
 from distspace.solver import Status
 from distspace.solver.api import MAX_STEPS
 
 PATIENCE = 3
-ROUGH_GAP = 1e-8  # a share of the loss; only round-off leaves a solve that converged above it
+ROUGH_GAP = 1e-8  # a converged solve with a larger relative gap was limited by round-off: polish it
 POLISH_COST = 1 << 30  # rows × columns²
 
 
-def chosen_variant(
+def choose_variant(
     model: Model, basis: Any, rows: Rows, validation: float | Rows, context: Context
 ) -> Model:
     """The model's setting that predicts held-out rows best."""
@@ -59,7 +58,7 @@ def require_memory(components: Components, rows: Rows) -> None:
         )
 
 
-def solved(components: Components, rows: Rows, init: Any, context: Context) -> Mixture:
+def fit_fixed(components: Components, rows: Rows, init: Any, context: Context) -> Mixture:
     """The best weights, one for each of `components`."""
     columns = components.columns(rows.X)
     tol = context.tolerance(1e-10)
@@ -74,25 +73,24 @@ def solved(components: Components, rows: Rows, init: Any, context: Context) -> M
     solution = solve(init, max_seconds=context.clock.seconds_left())
     result = Weighed(components, rows, columns, solution.weights, solution.loss, solution.gap)
     if solution.converged and solution.gap > max(tol, ROUGH_GAP) * solution.loss > 0:
-        result = _polished(result)
-    elif solution.status is Status.ROUND_OFF and (polished := _polished(result)) is not result:
-        solution = solve(
-            polished.weights, max_seconds=context.clock.seconds_left()
-        )  # to judge it afresh
+        result = _polish(result)
+    elif solution.status is Status.ROUND_OFF and (polished := _polish(result)) is not result:
+        solution = solve(polished.weights, max_seconds=context.clock.seconds_left())  # a new status
         result = replace(result, weights=solution.weights, loss=solution.loss, gap=solution.gap)
     stopped = context.report_on(solution)
     if context.max_components is not None:
-        result = limited(result, context.max_components)
+        result = limit_components(result, context.max_components)
     return Mixture.from_weighed(result, stopped=stopped, history=context.history)
 
 
-def _polished(rough: Weighed) -> Weighed:
+def _polish(rough: Weighed) -> Weighed:
     """Least squares again, without squaring the condition of nearly dependent columns.
 
     With `QR = Ψ − y`, the `v ≥ 0` that minimises `‖Rv‖² + c²(Σv − 1)²` is a multiple of `α`.
     """
     rows, count = rough.rows, len(rough.weights)
-    if not isinstance(rows.loss, Squared) or (rows.y.size + count) * count**2 > POLISH_COST:
+    squared = rows.loss.quadratic and rows.loss.of_residual
+    if not squared or (rows.y.size + count) * count**2 > POLISH_COST:
         return rough
     from scipy.optimize import nnls
 
@@ -104,5 +102,5 @@ def _polished(rough: Weighed) -> Weighed:
         return rough
     exact = Weighed.at(rough.components, rows, rough.columns, weights / weights.sum())
     # The loss is no higher, so the earlier gap still bounds it.
-    gap = min(exact.gap, rough.gap, exact.loss)
+    gap = min(exact.gap, rough.gap, exact.loss if rows.loss.non_negative else np.inf)
     return replace(exact, gap=gap) if exact.loss <= rough.loss else rough

@@ -22,11 +22,22 @@ LEVEL_ODDS = 2**-1.5  # level ℓ costs 2^ℓ and has variance 4^−ℓ: both su
 
 @dataclass(frozen=True)
 class ProjectedGradient:
-    """Algorithm 1's settings. The step size needs none.
+    """The settings of the paper's Algorithm 1, for `fit(method=...)`. The step size is automatic.
 
-    Attributes:
-        batch_size: Rows in each step; None for all of them.
-        draws: Draws from each component behind each of a step's two independent estimates.
+    Parameters
+    ----------
+    batch_size : int or None, default 256
+        Rows in each step; None for all of them.
+    draws : int, default 1
+        Draws from each component behind each of a step's two independent estimates.
+
+    Examples
+    --------
+    >>> decay = ds.FunctionModel(lambda w, X: np.exp(-X * w.T), bounds=[(0.1, 5)])
+    >>> t = np.linspace(0, 4, 50)
+    >>> basis, method = ds.Basis.at(decay.bounds, [1, 4]), ds.ProjectedGradient(batch_size=16)
+    >>> ds.fit(decay, t, np.exp(-t), basis=basis, method=method, random_state=0).weights.round(2)
+    array([1., 0.])
     """
 
     batch_size: int | None = 256
@@ -88,7 +99,7 @@ class _Descent:
         return gap, int(np.count_nonzero(self.weights)), None
 
 
-def descended(
+def fit_stochastic(
     components: Components, data: Data, init: Any, method: ProjectedGradient, context: Context
 ) -> Mixture:
     """Run to the step or time limit, then measure the loss and the gap on the full columns.
@@ -120,7 +131,8 @@ def descended(
 
     last, status = context.run(_Descent(start, *estimate(start), start), step, STEPS)
     final = data.solve(components.columns, last.average, max_steps=0)
-    reports: dict[str, Any] = {"stopped": REASONS[status], "history": context.history}
-    return Mixture(components, final.weights, final.loss, final.gap, **reports).measured_on(
-        data.rows
+    reason, history = REASONS[status], context.history
+    result = Mixture(
+        components, final.weights, final.loss, final.gap, stopped=reason, history=history
     )
+    return result.measured_on(data.rows)

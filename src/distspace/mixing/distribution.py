@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from distspace.mixing.kernels import Kernel, require
 from distspace.mixture import Mixture
-from distspace.models.bounded.integrated import BasisComponents
+from distspace.models.bounded.components import BasisComponents
 from distspace.support.alignment import require_fixed_order
 from distspace.support.arrays import Array, Seed, blocks, unmasked
 from distspace.support.partitions import compute_together
@@ -25,9 +25,17 @@ class MixingDistribution:
     The methods take observations as `npmle` does, with their `scale`, `exposure` or `trials`. Where
     `npmle` was given one number for that, it is the default here.
 
-    Attributes:
-        mixture: The fitted `Mixture`. Its `loss` is the mean negative log-likelihood, its `gap` is
-            certified over the atoms that were tried last, and its `estimated_gap` is over all `w`.
+    Attributes
+    ----------
+    mixture : Mixture
+        The fitted `Mixture`. Its `loss` is the mean negative log-likelihood, its `gap` is certified
+        over the atoms that were tried last, and its `estimated_gap` is over all `w`.
+
+    Examples
+    --------
+    >>> prior = ds.npmle([-3.0, 3.0, 3.0, 3.0], scale=0.5)
+    >>> prior.posterior_mean([-2.0, 2.5]).round(2)
+    array([-3.,  3.])
     """
 
     mixture: Mixture
@@ -49,26 +57,66 @@ class MixingDistribution:
     @property
     def atoms(self) -> Array:
         """The points of support, in order: (k,), or (k, p) for several parameters."""
-        return self._shaped(self._components.basis.centres)
+        return self._drop_flat_axis(self._components.basis.centres)
 
     @property
     def weights(self) -> Array:
         return self.mixture.weights
 
     def sample(self, count: int, random_state: Seed = None) -> Array:
-        """Draws of `w`."""
-        return self._shaped(self.mixture.sample(count, random_state))
+        """Draw values of `w`.
+
+        Parameters
+        ----------
+        count : int
+        random_state : int, numpy.random.Generator or None, default None
+
+        Returns
+        -------
+        ndarray of shape (count,) or (count, p)
+        """
+        return self._drop_flat_axis(self.mixture.sample(count, random_state))
 
     def log_likelihood(self, x: ArrayLike, **known: Any) -> Array:
-        """`log Σ_i α_i f(x | w_i)` for each row."""
+        """`log Σ_i α_i f(x | w_i)` for each row.
+
+        Parameters
+        ----------
+        x : array-like of shape (N,) or (N, p)
+        **known : float or array-like
+
+        Returns
+        -------
+        ndarray of shape (N,)
+        """
         return self._by_block(lambda _, marginal: marginal, x, known, possible=False)
 
     def posterior(self, x: ArrayLike, **known: Any) -> Array:
-        """The probability of each atom given each row, (N, k)."""
+        """The probability of each atom given each row.
+
+        Parameters
+        ----------
+        x : array-like of shape (N,) or (N, p)
+        **known : float or array-like
+
+        Returns
+        -------
+        ndarray of shape (N, k)
+        """
         return self._by_block(lambda posterior, _: posterior, x, known)
 
     def posterior_mean(self, x: ArrayLike, **known: Any) -> Array:
-        """`E[w | x]` for each row."""
+        """`E[w | x]` for each row.
+
+        Parameters
+        ----------
+        x : array-like of shape (N,) or (N, p)
+        **known : float or array-like
+
+        Returns
+        -------
+        ndarray of shape (N,) or (N, p)
+        """
         return self._by_block(lambda posterior, _: posterior @ self.atoms, x, known)
 
     def posterior_interval(
@@ -78,6 +126,16 @@ class MixingDistribution:
 
         It takes the fitted atoms for the truth. Where the true distribution is smooth, it covers
         less often than `level`.
+
+        Parameters
+        ----------
+        x : array-like of shape (N,) or (N, p)
+        level : float, default 0.95
+        **known : float or array-like
+
+        Returns
+        -------
+        low, high : ndarray of shape (N,) or (N, p)
         """
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, not {level}")
@@ -91,10 +149,10 @@ class MixingDistribution:
                 found.append(axis[order][(below[:, None] < tails).sum(axis=2)])
             return np.stack(found, axis=2)
 
-        both = self._shaped(self._by_block(ends, x, known))
+        both = self._drop_flat_axis(self._by_block(ends, x, known))
         return both[:, 0], both[:, 1]
 
-    def _shaped(self, values: Array) -> Array:
+    def _drop_flat_axis(self, values: Array) -> Array:
         return values[..., 0] if self.flat else values
 
     def _by_block(

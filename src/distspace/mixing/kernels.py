@@ -15,18 +15,13 @@ from distspace.support.arrays import Array
 
 @dataclass(frozen=True, eq=False)
 class Kernel(BoundedModel):
-    """As a model, `u_w(x) = f(x | w) / exp(peak)`, with each row's peak as its last input.
-
-    Attributes:
-        known: The argument that gives what is known of each row, such as its standard error.
-        default: Its value when it is not given; None where it must be.
-        n_jobs: The threads that may call it at once; None is every core.
-    """
+    """As a model, `u_w(x) = f(x | w) / exp(peak)`, with each row's peak as its last input."""
 
     box: Array | None = None
+    # The argument that gives what is known of each row, such as its standard error.
     known: ClassVar[str | None] = None
-    default: ClassVar[float | None] = None
-    n_jobs: ClassVar[int | None] = None
+    default: ClassVar[float | None] = None  # its value when it is not given; None where it must be
+    n_jobs: ClassVar[int | None] = None  # the threads that may call it at once; None is every core
 
     @abstractmethod
     def table(self, x: Array, known: Any) -> Array:
@@ -41,7 +36,7 @@ class Kernel(BoundedModel):
         """The `w` within bounds that explains each row best, and the log-likelihood there."""
 
     @abstractmethod
-    def bounded(self, X: Array, bounds: Any) -> Self:
+    def with_bounds(self, X: Array, bounds: Any) -> Self:
         """This kernel on `bounds`, or else on a box that holds the maximum for `X`."""
 
     @property

@@ -1,9 +1,10 @@
-"""The search for atoms. The data, not the box, say where to look and how finely."""
+"""The search for atoms. It looks near the rows' own modes, however wide the bounds are."""
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from distspace.models.bounded.integrated import BasisComponents, Parametric
+from distspace.models.bounded.components import BasisComponents
+from distspace.models.bounded.model import BoundedModel
 from distspace.models.bounded.search import BoundedSearch
 from distspace.models.components import Components
 from distspace.models.rows import Rows, Weighed
@@ -23,7 +24,7 @@ class ModeSearch(BoundedSearch):
 
     def __init__(
         self,
-        model: Parametric,
+        model: BoundedModel,
         rows: Rows,
         rng: np.random.Generator,
         modes: Array,
@@ -38,7 +39,7 @@ class ModeSearch(BoundedSearch):
         return earlier
 
     def slide(self, current: Weighed, reweigh: Reweigh) -> Weighed:
-        """Atoms from an earlier fit have slid already, and on many rows it is the dearest part."""
+        """Skipped once after a warm start: those atoms are in place, and sliding is costly."""
         skip, self.just_resumed = self.just_resumed, False
         return current if skip else super().slide(current, reweigh)
 
@@ -52,26 +53,26 @@ class ModeSearch(BoundedSearch):
             points = np.concatenate([points, new])
         return self._components(points, np.zeros_like(points))
 
-    def _lowest(self, current: Weighed) -> tuple[Array, Array]:
+    def _find_minima(self, current: Weighed) -> tuple[Array, Array]:
         """Local minima of `g`, from each atom and from the best of the points around them."""
         assert isinstance(current.components, BasisComponents)
         atoms = current.components.basis.centres
-        # Rows drawn by their share over their likelihood are those that a new atom would help.
+        # −J' is a row's weight over its likelihood, so it is large where a new atom would help.
         need = -current.slope
         odds = (need / need.sum() + self.rows.shares) / 2
         modes = self.modes[self.rng.choice(len(odds), SCANNED_MODES + len(atoms), p=odds)]
         nearest = atoms[self._distances(modes, atoms).argmin(axis=1)]
         points = nearest + self.rng.random((len(modes), 1)) ** 0.5 * (modes - nearest)
         # A row with a very sharp likelihood is helped only at its own mode.
-        neediest = self.modes[np.argsort(-need)[: SCANNED_MODES // 2]]
-        points = np.unique(np.concatenate([atoms, points, neediest]), axis=0)
+        worst_fitted = self.modes[np.argsort(-need)[: SCANNED_MODES // 2]]
+        points = np.unique(np.concatenate([atoms, points, worst_fitted]), axis=0)
         values = self._gradient(current, points)
         around = np.argsort(self._distances(points, points), axis=1)[:, : 1 + 2 * len(self.span)]
-        dips = values <= values[around].min(axis=1)
+        minima = values <= values[around].min(axis=1)
         steps = np.abs((points[around[:, -1]] - points) / self.span).max(axis=1) / 2
-        points, values, steps = points[dips], values[dips], steps[dips]
+        points, values, steps = points[minima], values[minima], steps[minima]
         for _ in range(REFINEMENTS):
-            points, values, steps = self._refined(current, points, values, steps)
+            points, values, steps = self._refine(current, points, values, steps)
         return points, values
 
     def _gradient(self, current: Weighed, points: Array) -> Array:

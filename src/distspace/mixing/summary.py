@@ -3,20 +3,20 @@
 import numpy as np
 
 from distspace.fitting.folds import row_keys
-from distspace.mixing.families import Family
+from distspace.mixing.named_kernels import NamedKernel
 from distspace.support.arrays import Array
 
 
-def merged(X: Array, weight: Array) -> tuple[Array, Array]:
+def merge_repeats(X: Array, weight: Array) -> tuple[Array, Array]:
     """The distinct rows and their total weights: counts repeat a great deal."""
     _, first, same = np.unique(row_keys(X.T, len(X)), return_index=True, return_inverse=True)
     return X[first], np.bincount(same, weight)
 
 
-def summarised(kernel: Family, X: Array, weight: Array) -> tuple[Array, Array]:
+def summarise(kernel: NamedKernel, X: Array, weight: Array) -> tuple[Array, Array]:
     """Rows of like likelihood share a cell, and a few weighted rows stand for a crowded cell."""
     varying = np.flatnonzero(np.ptp(X, axis=0))
-    # In standard errors. The error falls as side⁴, and more rows afford more cells.
+    # A cell's side, in standard errors. The error falls as side⁴; more rows get finer cells.
     side = 0.05 if len(varying) == 1 else np.clip(3 * len(X) ** -0.25, 0.1, 0.3)
     x, known = np.hsplit(X, 2)
     with np.errstate(divide="ignore"):

@@ -1,18 +1,40 @@
 """What a mixture asks of its components, and the union of several sets of them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, reduce
+from operator import add
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from distspace.support.arrays import Array, blocks
 from distspace.support.stored import stored
 
+if TYPE_CHECKING:
+    from distspace.models.rows import Weighed
+    from distspace.models.search import Reweigh
+
 
 class Components(ABC):
-    """A model `u_w` with distributions `φ_1 .. φ_n` over its parameters `w`."""
+    """A model `u_w` with distributions `φ_1 .. φ_n` over its parameters `w`.
+
+    Subclass it with `__len__`, `columns`, `sample`, `evaluate` and `take`. The other methods have
+    defaults. In all of them, `weights` has shape (n,) and `X` has N rows.
+
+    Examples
+    --------
+    >>> class Slopes(Components):
+    ...     def __init__(self, slopes): self.slopes = slopes
+    ...     def __len__(self): return len(self.slopes)
+    ...     def columns(self, X): return np.outer(X, self.slopes)
+    ...     def sample(self, indices, rng): return self.slopes[indices]
+    ...     def evaluate(self, draws, X): return np.outer(X, draws)
+    ...     def take(self, indices): return Slopes(self.slopes[indices])
+    >>> ds.Mixture(Slopes(np.array([1.0, 3.0])), np.array([0.5, 0.5])).predict([10.0])
+    array([20.])
+    """
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -51,6 +73,41 @@ class Components(ABC):
             )
         )
 
+    def checked_inputs(self, X: Any) -> Any:
+        """`X`, checked and converted once for many calls. By default, as it is."""
+        return X
+
+    def input_width(self, X: Any) -> int | None:
+        """The number of columns that later inputs must have, after a fit on `X`; None for any."""
+        return None
+
+    def integration_error(self, weights: Array, X: Any) -> float | None:
+        """The RMS change of `mean` on other quadrature nodes; None if no nodes are used."""
+        return None
+
+    @property
+    def parameter_bounds(self) -> Array | None:
+        """The box, of shape (p, 2), over which there is a `density`; None if there is none."""
+        return None
+
+    def density(self, weights: Array, w: Array, axes: int | Sequence[int] | None) -> Array:
+        """`Σ_i weights_i·φ_i(w)`, of shape (k,), for `w` and `axes` as in `Mixture.density`."""
+        raise TypeError("only a mixture over a Basis has a density; use sample instead")
+
+    def point_masses(self, axes: Sequence[int]) -> Array | None:
+        """Where the components lie, (n, len(axes)), if each is a point along `axes`."""
+        return None
+
+    def slide(
+        self, current: "Weighed", reweigh: "Reweigh", rng: np.random.Generator, steps: int
+    ) -> "Weighed":
+        """Move the components of `current`, which are these, to lower its loss, if possible."""
+        return current
+
+    def to_torch(self, weights: Array) -> Any:
+        """`mean` as a `torch.nn.Module`. A `Union` joins its parts' modules with `+`."""
+        raise TypeError("only a mixture over a TorchModel converts to PyTorch")
+
 
 class PartDraw(NamedTuple):
     """A draw from a `Union`: which part it came from, and that part's parameters."""
@@ -80,14 +137,11 @@ class Union(Components):
     def _by_part(self, indices: Array) -> list[tuple[int, Array, Array]]:
         """For each part that is hit: its number, the places in `indices`, and its own indices."""
         owners = np.searchsorted(self._starts, indices, side="right") - 1
-        return [
-            (
-                int(part),
-                np.flatnonzero(owners == part),
-                indices[owners == part] - self._starts[part],
-            )
-            for part in np.unique(owners)
-        ]
+        places = {int(part): np.flatnonzero(owners == part) for part in np.unique(owners)}
+        return [(part, own, indices[own] - self._starts[part]) for part, own in places.items()]
+
+    def _split(self, weights: Array) -> Iterator[tuple[Components, Array]]:
+        return zip(self.parts, np.split(weights, self._starts[1:-1]), strict=True)
 
     def columns(self, X: Any) -> Array:
         return np.concatenate([part.columns(X) for part in self.parts], axis=1)
@@ -108,9 +162,31 @@ class Union(Components):
         return Union(tuple(self.parts[part].take(own) for part, _, own in self._by_part(indices)))
 
     def mean(self, weights: Array, X: Any) -> Array:
-        spans = zip(self.parts, self._starts, self._starts[1:], strict=False)
-        return np.asarray(sum(part.mean(weights[start:stop], X) for part, start, stop in spans))
+        return np.asarray(sum(part.mean(own, X) for part, own in self._split(weights)))
 
     def sum_of_draws(self, indices: Array, X: Any, rng: np.random.Generator) -> Array:
         hit = self._by_part(indices)
         return np.asarray(sum(self.parts[part].sum_of_draws(own, X, rng) for part, _, own in hit))
+
+    def input_width(self, X: Any) -> int | None:
+        return next(filter(None, (part.input_width(X) for part in self.parts)), None)
+
+    def integration_error(self, weights: Array, X: Any) -> float | None:
+        """The sum of the parts' errors, which bounds that of the whole."""
+        errors = [part.integration_error(own, X) for part, own in self._split(weights)]
+        return None if set(errors) == {None} else sum(error or 0.0 for error in errors)
+
+    @property
+    def parameter_bounds(self) -> Array | None:
+        boxes: list[Any] = [part.parameter_bounds for part in self.parts]
+        return boxes[0] if all(np.array_equal(box, boxes[0]) for box in boxes) else None
+
+    def density(self, weights: Array, w: Array, axes: int | Sequence[int] | None) -> Array:
+        return np.asarray(sum(part.density(own, w, axes) for part, own in self._split(weights)))
+
+    def point_masses(self, axes: Sequence[int]) -> Array | None:
+        points = [own for part in self.parts if (own := part.point_masses(axes)) is not None]
+        return np.concatenate(points) if len(points) == len(self.parts) else None
+
+    def to_torch(self, weights: Array) -> Any:
+        return reduce(add, (part.to_torch(own) for part, own in self._split(weights)))

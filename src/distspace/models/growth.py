@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from distspace.models.components import Components
-from distspace.models.rows import FAINT, Rows, Weighed
+from distspace.models.rows import MIN_LIKELIHOOD, Rows, Weighed
 from distspace.models.search import Search
 from distspace.models.stages import Fold, Stage
 from distspace.models.validation import held_out_gain, predict_rows
-from distspace.models.weighing import limited, reweigher, weighed
+from distspace.models.weighing import limit_components, make_reweigh, weigh
 from distspace.support.arrays import Array
 
 MOST_OFFERED_ENTRIES = 1 << 26  # beyond this, the last solve takes only the weighted components
@@ -42,7 +42,7 @@ class Round(Stage):
         if not (pairs := list(zip(best.row_losses, self.row_losses, strict=False))):
             return gain
         # Fitting noise gains about 1/N for each component added. Far more than that is signal,
-        # which a few held-out rows should not veto on a near tie.
+        # so any held-out gain then counts, without the usual margin for chance.
         added = max(len(self.weights) - len(best.weights), 0)
         if gain * len(self.current.rows) > 10 * (added + 1):
             return max(held_out_gain(*pair, margin=0) for pair in pairs)
@@ -60,7 +60,7 @@ class Round(Stage):
             components, init = self.offered if small else (final.components, final.weights)
             final = _weigh_covering(self.search, components, rows, init).pruned()
             if self.fold.max_components is not None:
-                final = limited(final, self.fold.max_components)
+                final = limit_components(final, self.fold.max_components)
         return final, self.search.estimated_gap(final)
 
 
@@ -71,12 +71,12 @@ def grow_rounds(search: Search, fold: Fold) -> Iterator[Round]:
     solved = _weigh_covering(search, first, rows, fold.start and fold.start[1])
     exact, patience = None, search.patience
     while True:
-        kept = solved.pruned() if limit is None else limited(solved, limit)
+        kept = solved.pruned() if limit is None else limit_components(solved, limit)
         current = kept
-        # Once the limit binds, moving the components is the only way to gain.
+        # At `max_components`, moving the components is the only way to gain.
         for _ in range(4 if len(kept.weights) == limit else 1):
             if fold.seconds_left() > 0:
-                current = search.slide(current, reweigher(rows))
+                current = search.slide(current, make_reweigh(rows))
         offered = solved if current is kept and limit is None else current
 
         prediction, row_losses = current.prediction, list[Array]()
@@ -86,7 +86,7 @@ def grow_rounds(search: Search, fold: Fold) -> Iterator[Round]:
         current = current if search.prunes else offered
         ended = "the fit is exact" if exact is not None and abs(current.loss) <= exact else None
         if exact is None:
-            # A loss that falls towards zero never stops gaining: compare it with where it began.
+            # A loss that tends to zero keeps its relative gains, so stop at tol² of the first.
             exact = (Search.tol if fold.tol is None else fold.tol) ** 2 * abs(current.loss)
             exact = max(exact, search.exact_loss if fold.tol is None else 0)
         yield Round(
@@ -110,10 +110,10 @@ def grow_rounds(search: Search, fold: Fold) -> Iterator[Round]:
             return
         joined = search.join(current.components, new)
         columns = np.concatenate([current.columns, new.columns(rows.X)], axis=1)
-        solved = weighed(joined, rows, columns, _pad(current.weights, len(joined)))
+        solved = weigh(joined, rows, columns, _pad(current.weights, len(joined)))
         patience = search.patience
         if np.count_nonzero(solved.weights) > (limit or np.inf):
-            patience = min(patience, Search.patience)  # richer proposals would only be cut again
+            patience = min(patience, Search.patience)  # the limit would drop later proposals too
 
 
 def _weigh_covering(
@@ -122,11 +122,11 @@ def _weigh_covering(
     """`components` weighed, with more where the log score finds a row without likelihood."""
     columns = components.columns(rows.X)
     if not rows.loss.needs_targets and columns.ndim == 2:
-        missed = np.flatnonzero(columns.max(axis=1) <= FAINT)
-        if len(missed) and (new := search.explaining(rows.X[missed])) is not None:
+        missed = np.flatnonzero(columns.max(axis=1) <= MIN_LIKELIHOOD)
+        if len(missed) and (new := search.cover_rows(rows.X[missed])) is not None:
             components = search.join(components, new)
             columns = np.concatenate([columns, new.columns(rows.X)], axis=1)
-    return weighed(components, rows, columns, None if init is None else _pad(init, len(components)))
+    return weigh(components, rows, columns, None if init is None else _pad(init, len(components)))
 
 
 def _pad(weights: Array, count: int) -> Array:

@@ -10,17 +10,28 @@ from distspace.losses import Loss
 from distspace.models.components import Components
 from distspace.support.arrays import Array, per_row
 
-FAINT = 1e-280  # a smaller likelihood counts as none: its reciprocal, `J'`, would overflow
+MIN_LIKELIHOOD = 1e-280  # a smaller one counts as zero, since `J' = −1/p` would overflow
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
     """Checked data, and the loss on them.
 
-    Attributes:
-        X: Whatever the model's components take. It has a length, and takes an array of indices.
-        y: As `loss.checked_targets` returns it; zeros for a loss that needs no targets.
-        weights: One non-negative weight a row.
+    Attributes
+    ----------
+    X : array-like with N rows
+        Whatever the model's components take. It has a length, and takes an array of indices.
+    y : ndarray of shape (N,) or (N, outputs)
+        As `loss.checked_targets` returns it; zeros for a loss that needs no targets.
+    weights : ndarray of shape (N,)
+        One non-negative weight a row.
+    loss : Loss
+
+    Examples
+    --------
+    >>> rows = Rows(np.zeros((2, 1)), np.array([0.0, 2.0]), np.ones(2), ds.losses.Squared())
+    >>> rows.objective(np.zeros(2)), rows.slope(np.zeros(2))
+    (2.0, array([ 0., -2.]))
     """
 
     X: Any
@@ -66,7 +77,27 @@ class Rows:
 
 @dataclass(frozen=True, eq=False)
 class Weighed:
-    """Components with their columns on some rows, and the weights solved there."""
+    """Components with their columns on some rows, and the weights solved there.
+
+    Attributes
+    ----------
+    components : Components
+    rows : Rows
+    columns : ndarray of shape (N, n) or (N, n, outputs)
+        `components.columns(rows.X)`.
+    weights : ndarray of shape (n,)
+    loss, gap : float
+        The objective at `weights`, and a bound on how far it is above the best for these columns.
+
+    Examples
+    --------
+    >>> line = ds.FunctionModel(lambda w, X: X * w.T, bounds=[(0, 2)])
+    >>> ends = line.paired(ds.Basis.at(line.bounds, [0, 2]))
+    >>> rows = Rows(np.ones((1, 1)), np.array([2.0]), np.ones(1), ds.losses.Squared())
+    >>> current = Weighed.at(ends, rows, ends.columns(rows.X), np.array([0.5, 0.5]))
+    >>> current.prediction, current.loss, current.gap
+    (array([1.]), 1.0, 2.0)
+    """
 
     components: Components
     rows: Rows

@@ -13,14 +13,33 @@ Reweigh: TypeAlias = Callable[[Components, Array], Weighed]
 
 
 class Search(ABC):
-    """The source of components for one run of the growth loop.
+    """The source of components for one run of the growth loop, as `Model.search` returns it.
 
-    Attributes:
-        patience: Growth ends after this many rounds in a row that gain nothing.
-        tol: The relative gain that counts as nothing, unless `fit` is given another.
-        max_rounds: Growth ends after this many rounds, unless `fit` is given another limit.
-        prunes: Whether components of zero weight are dropped after each round.
-        exact_loss: A loss this low ends growth, even if the first components were nearly as good.
+    Subclass it with `first` and `propose`. The other methods have defaults.
+
+    Attributes
+    ----------
+    patience : int, default 3
+        Growth ends after this many rounds in a row that gain nothing.
+    tol : float, default 1e-6
+        The relative gain that counts as nothing, unless `fit` is given another.
+    max_rounds : int, default 200
+        Growth ends after this many rounds, unless `fit` is given another limit.
+    prunes : bool, default True
+        Whether components of zero weight are dropped after each round.
+    exact_loss : float, default 0
+        A loss this low ends growth, even if the first components were nearly as good.
+
+    Examples
+    --------
+    >>> class FinerGrids(Search):
+    ...     def __init__(self, model): self.model, self.count = model, 1
+    ...     def first(self): return self.propose(None, np.inf)
+    ...     def propose(self, current, seconds_left):
+    ...         self.count *= 2
+    ...         return self.model.paired(ds.Basis.grid(self.model.bounds, self.count))
+    >>> len(FinerGrids(ds.FunctionModel(lambda w, X: X * w.T, [(0, 1)])).first())
+    2
     """
 
     patience = 3
@@ -41,7 +60,7 @@ class Search(ABC):
         """The components to start from, given those of an earlier fit, which come first."""
         return self.join(earlier, self.first())
 
-    def explaining(self, X: Any) -> Components | None:
+    def cover_rows(self, X: Any) -> Components | None:
         """For the log score: components that give each row of `X` a likelihood, if it can look."""
         return None
 

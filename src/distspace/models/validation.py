@@ -6,7 +6,7 @@ from distspace.models.components import Components
 from distspace.models.rows import Rows
 from distspace.support.arrays import Array
 
-STANDARD_ERRORS = 0.5  # by which the richer one must win: a near tie is usually overfitting
+STANDARD_ERRORS = 0.5  # the richer mixture must win by this margin; less is usually noise
 
 
 def predict_rows(components: Components, weights: Array, rows: Rows) -> Array:

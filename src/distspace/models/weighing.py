@@ -12,7 +12,7 @@ from distspace.solver import LikelihoodError, Solution, solve_quietly
 from distspace.support.arrays import Array
 
 SWAP_ROUNDS = 3
-INNER_STEPS = 100  # these solves are steps of a search, and each reports its gap
+INNER_STEPS = 100  # Newton steps; a search can go on from a solve that has not converged
 
 
 def solve_on(rows: Rows, columns: Any, init: Any = None, **options: Any) -> Solution:
@@ -23,62 +23,62 @@ def solve_on(rows: Rows, columns: Any, init: Any = None, **options: Any) -> Solu
     )
 
 
-def weighed(components: Components, rows: Rows, columns: Array, init: Array | None) -> Weighed:
+def weigh(components: Components, rows: Rows, columns: Array, init: Array | None) -> Weighed:
     """The best weights for `components`, whose columns on `rows` are `columns`."""
     solution = solve_on(rows, columns, init, max_steps=INNER_STEPS)
     return Weighed(components, rows, columns, solution.weights, solution.loss, solution.gap)
 
 
-def _tried(components: Components, rows: Rows, columns: Array, init: Array) -> Weighed:
-    """`weighed`, with an infinite loss where some row is left without any likelihood."""
+def _try_weigh(components: Components, rows: Rows, columns: Array, init: Array) -> Weighed:
+    """`weigh`, with an infinite loss where some row is left without any likelihood."""
     try:
-        return weighed(components, rows, columns, init)
+        return weigh(components, rows, columns, init)
     except LikelihoodError:
         return Weighed(components, rows, columns, init, np.inf, np.inf)
 
 
-def reweigher(rows: Rows) -> Reweigh:
+def make_reweigh(rows: Rows) -> Reweigh:
     """The function through which a search tries other components on `rows`."""
-    return lambda components, init: _tried(components, rows, components.columns(rows.X), init)
+    return lambda components, init: _try_weigh(components, rows, components.columns(rows.X), init)
 
 
-def limited(full: Weighed, limit: int) -> Weighed:
+def limit_components(full: Weighed, limit: int) -> Weighed:
     """At most `limit` of the components. The best subset is hard to find, so this one is greedy.
 
     Drop the components that the others replace best; then try a few rounds of exchanges.
     """
 
-    def on(indices: Array, weights: Array) -> tuple[Array, Weighed]:
+    def solve_subset(indices: Array, weights: Array) -> tuple[Array, Weighed]:
         taken, init = full.components.take(indices), weights / weights.sum()
-        trial = _tried(taken, full.rows, full.columns[:, indices], init)
+        trial = _try_weigh(taken, full.rows, full.columns[:, indices], init)
         return indices[trial.weights > 0], trial.pruned()
 
     used = np.flatnonzero(full.weights)
     if len(used) <= limit:
         return full.pruned()
-    kept, best = _thinned(used, full.pruned(), limit, on)
+    kept, best = _drop_to_limit(used, full.pruned(), limit, solve_subset)
     for _ in range(SWAP_ROUNDS):
         if not np.isfinite(best.loss):
             raise ValueError(f"{limit} components leave some row without likelihood; allow more")
         weights = np.zeros(len(full.weights))
         weights[kept] = best.weights
         wider = np.union1d(kept, np.argsort(best.gradient(full.columns))[: max(2, limit // 2)])
-        indices, trial = _thinned(*on(wider, weights[wider]), limit, on)
+        indices, trial = _drop_to_limit(*solve_subset(wider, weights[wider]), limit, solve_subset)
         if not trial.loss < best.loss:
             break
         kept, best = indices, trial
     return best
 
 
-def _thinned(
+def _drop_to_limit(
     indices: Array,
     current: Weighed,
     limit: int,
-    on: Callable[[Array, Array], tuple[Array, Weighed]],
+    solve_subset: Callable[[Array, Array], tuple[Array, Weighed]],
 ) -> tuple[Array, Weighed]:
     while len(indices) > limit and current.loss != np.inf:
         kept = _hardest_to_replace(current, len(indices) - max(1, (len(indices) - limit) // 2))
-        indices, current = on(indices[kept], current.weights[kept])
+        indices, current = solve_subset(indices[kept], current.weights[kept])
     return indices, current
 
 

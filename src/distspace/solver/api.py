@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from distspace.losses import Loss, Squared, as_loss
-from distspace.solver.driver import ConvergenceWarning, Status, iterate
 from distspace.solver.gram import gram_matrix, is_tiny, tiny_gram_matrix
 from distspace.solver.inputs import (
     checked_pairing,
@@ -20,12 +19,13 @@ from distspace.solver.inputs import (
     named_columns,
     shares,
 )
+from distspace.solver.iteration import ConvergenceWarning, Status, iterate
 from distspace.solver.likelihoods import LikelihoodError, Names
 from distspace.solver.newton import Newton, Point
+from distspace.solver.objective import THREADED_ENTRIES, Objective, bad_entries, underflows
 from distspace.solver.penalty import Penalty
-from distspace.solver.quadratic import least_form
-from distspace.solver.rows import THREADED_ENTRIES, Rows, bad_entries, underflows
-from distspace.solver.units import first_unit, narrowed, typical_error
+from distspace.solver.quadratic import minimise_form
+from distspace.solver.widths import first_unit, tune_width, typical_error
 from distspace.support.alignment import aligned
 from distspace.support.arrays import Array
 from distspace.support.partitions import is_dask
@@ -39,14 +39,28 @@ _SQUARED = Squared()
 class Solution:
     """Weights on the simplex, with a certificate.
 
-    Attributes:
-        weights: One a column, non-negative and summing to one.
-        loss: The objective at `weights`, penalties included.
-        gap: A bound on how far `loss` is above the optimum over these columns.
-        status: Why the solver stopped.
-        steps: The Newton steps taken after the start, which on many rows comes from a sample.
-        names: The columns' names, if they came as a data frame.
-        loss_function: The loss that was minimised, with any width that was set from the data.
+    Attributes
+    ----------
+    weights : ndarray of shape (n,)
+        One a column, non-negative and summing to one.
+    loss : float
+        The objective at `weights`, penalties included.
+    gap : float
+        A bound on how far `loss` is above the optimum over these columns.
+    status : Status
+        Why the solver stopped.
+    steps : int
+        The Newton steps taken after the start, which on many rows comes from a sample.
+    names : tuple or None
+        The columns' names, if they came as a data frame.
+    loss_function : Loss
+        The loss that was minimised, with any width that was set from the data.
+
+    Examples
+    --------
+    >>> solution = ds.solve([[0.0, 4.0]], [1.0], l2=1e-6)
+    >>> solution.converged, round(solution.named_weights[1], 3)
+    (True, 0.25)
     """
 
     weights: Array
@@ -86,24 +100,46 @@ def solve(
 
         minimise  mean loss(y, Ψα) + l2·‖α − prior‖² + entropy·KL(α ‖ prior)   over α ≥ 0, Σα = 1
 
-    Args:
-        columns: `Ψ`, of shape (N, n) or (N, n, outputs): a NumPy, memory-mapped, Dask or SciPy
-            sparse array, or a data frame. For the log score: likelihoods (N, n), or class
-            probabilities (N, n, classes).
-        y: The targets, or class numbers. Likelihoods need none.
-        loss: A `Loss`, or the name of one in `distspace.losses`. Huber's and the quantile loss
-            take their width from the size of the errors, unless they were given one.
-        sample_weight: The rows' weights in the mean.
-        init: Weights to start from: one a column, or a mapping from column names.
-        tol: Stop once `gap ≤ tol·|loss|`; for the log score, `gap ≤ tol·min(|loss|, 1)`.
-        max_steps: The most Newton steps to take.
-        log: The columns hold the logarithms of likelihoods or probabilities.
-        l2: The strength of the squared-distance penalty.
-        entropy: The strength of the entropy penalty, under which no weight is zero.
-        prior: The weights that the penalties pull towards; equal by default.
+    Parameters
+    ----------
+    columns : array-like of shape (N, n) or (N, n, outputs)
+        `Ψ`: a NumPy, memory-mapped, Dask or SciPy sparse array, or a data frame. For the log score:
+        likelihoods (N, n), or class probabilities (N, n, classes).
+    y : array-like of shape (N,) or (N, outputs), optional
+        The targets, or class numbers. Likelihoods need none.
+    loss : str or Loss, default "squared"
+        A `Loss`, or the name of one in `distspace.losses`. Huber's and the quantile loss take their
+        width from the size of the errors, unless they were given one.
+    sample_weight : array-like of shape (N,), optional
+        The rows' weights in the mean.
+    init : array-like of shape (n,) or mapping, optional
+        Weights to start from: one a column, or a mapping from column names.
+    tol : float, default 1e-8
+        Stop once `gap ≤ tol·|loss|`; for the log score, `gap ≤ tol·min(|loss|, 1)`.
+    max_steps : int, default 500
+        The most Newton steps to take.
+    log : bool, default False
+        The columns hold the logarithms of likelihoods or probabilities.
+    l2 : float, optional
+        The strength of the squared-distance penalty.
+    entropy : float, optional
+        The strength of the entropy penalty, under which no weight is zero.
+    prior : array-like of shape (n,) or mapping, optional
+        The weights that the penalties pull towards; equal by default.
 
-    Warns:
-        ConvergenceWarning: If it stops short of the tolerance.
+    Returns
+    -------
+    Solution
+
+    Warns
+    -----
+    ConvergenceWarning
+        If it stops short of the tolerance.
+
+    Examples
+    --------
+    >>> ds.solve([[0.0, 4.0], [4.0, 0.0], [1.0, 1.0]], [1.0, 3.0, 2.0]).weights.round(3)
+    array([0.75, 0.25])
     """
     if prior is not None and l2 is entropy is None:
         raise ValueError("prior is what a penalty pulls towards; give l2 or entropy with it")
@@ -160,7 +196,7 @@ def solve_quietly(
             raise ValueError(f"{name} must be non-negative and finite, not {value}")
     plain = sample_weight is init is prior is callback is None and not (log or l2 or entropy)
     if plain and loss == "squared" and max_steps == MAX_STEPS and is_tiny(columns, y):
-        weights, value, gap = least_form(tiny_gram_matrix(columns, y))
+        weights, value, gap = minimise_form(tiny_gram_matrix(columns, y))
         if gap < tol * value:  # all else, bad values included, is for the full path
             return Solution(weights, value, gap, Status.CONVERGED, 1)
     columns, y, sample_weight = aligned(columns, y, sample_weight)
@@ -174,28 +210,28 @@ def solve_quietly(
     if entropy and not prior.all():
         raise ValueError("an entropy penalty needs a positive prior weight for every column")
     init = None if init is None else checked_weights("init", init, count, names)
-    rows = _rows_of(columns, y, sample_weight, as_loss(loss), log, names)
+    objective = _make_objective(columns, y, sample_weight, as_loss(loss), log, names)
 
     penalty = Penalty(float(l2), float(entropy), prior)
-    if not rows.loss.needs_unit:
-        return _solved(rows, penalty, names, init, tol, max_steps, max_seconds, callback)
+    if not objective.loss.needs_unit:
+        return _minimise(objective, penalty, names, init, tol, max_steps, max_seconds, callback)
     started = time.perf_counter()
 
     def attempt(loss: Loss, before: Solution | None) -> Solution:
         start, steps = (init, 0) if before is None else (before.weights, before.steps)
         seconds = max_seconds and max(max_seconds - (time.perf_counter() - started), 0)
         limits = tol, max_steps - steps, seconds
-        solution = _solved(rows.with_loss(loss), penalty, names, start, *limits, callback)
+        solution = _minimise(objective.with_loss(loss), penalty, names, start, *limits, callback)
         return replace(solution, steps=steps + solution.steps)
 
     def error_of(solution: Solution) -> float:
-        return typical_error(rows, solution.weights) if solution.converged else math.inf
+        return typical_error(objective, solution.weights) if solution.converged else math.inf
 
-    return narrowed(rows.loss, first_unit(rows), attempt, error_of)
+    return tune_width(objective.loss, first_unit(objective), attempt, error_of)
 
 
-def _solved(
-    rows: Rows,
+def _minimise(
+    objective: Objective,
     penalty: Penalty,
     names: Names,
     init: Array | None,
@@ -204,37 +240,43 @@ def _solved(
     max_seconds: float | None,
     callback: Callable[[float, float, Array], None] | None,
 ) -> Solution:
-    if max_steps > 0 and (matrix := gram_matrix(rows, penalty)) is not None:
-        weights, value, gap = least_form(matrix)
+    if max_steps > 0 and (matrix := gram_matrix(objective, penalty)) is not None:
+        weights, value, gap = minimise_form(matrix)
         if gap < tol * value:
             if callback is not None:
                 callback(value, gap, weights)
             return Solution(weights, value, gap, Status.CONVERGED, 1, names)
         init = weights if init is None and math.isfinite(gap) else init
-    method = Newton(rows, penalty, tol)
+    method = Newton(objective, penalty, tol)
 
     def watch(_: int, __: float, point: Point) -> None:
         if callback is not None:
             callback(point.loss, point.gap, point.weights)
 
     # After one threaded call, BLAS's idle threads would spin on the cores that the passes need.
-    with serial_blas() if math.prod(rows.shape) > THREADED_ENTRIES / 2 else nullcontext():
+    with serial_blas() if math.prod(objective.shape) > THREADED_ENTRIES / 2 else nullcontext():
         start = method.start(init)
         if not math.isfinite(start.loss):
-            raise _why_not_finite(rows, names)
+            raise _why_not_finite(objective, names)
         run = iterate(
             start, method.step, max_steps=max_steps, max_seconds=max_seconds, callback=watch
         )
         point, status = run.state, run.status
         if point.converged and point.gap > point.allowed:
-            point = method.judged(point)
+            point = method.judge_round_off(point)
             status = status if point.converged else Status.ROUND_OFF
-    if abs(point.loss) < 1e-290 and rows.loss.of_residual and rows.total(underflows).any():
+    if (
+        abs(point.loss) < 1e-290
+        and objective.loss.of_residual
+        and objective.total(underflows).any()
+    ):
         raise ValueError("the loss underflows float64; rescale the columns and y")
-    return Solution(point.weights, point.loss, point.gap, status, run.steps, names, rows.loss)
+    return Solution(point.weights, point.loss, point.gap, status, run.steps, names, objective.loss)
 
 
-def _rows_of(columns: Any, y: Any, sample_weight: Any, loss: Loss, log: bool, names: Names) -> Rows:
+def _make_objective(
+    columns: Any, y: Any, sample_weight: Any, loss: Loss, log: bool, names: Names
+) -> Objective:
     y = checked_pairing(columns, y, loss, log)
     if is_dask(columns):
         from distspace.solver.cluster import Partitions
@@ -243,12 +285,12 @@ def _rows_of(columns: Any, y: Any, sample_weight: Any, loss: Loss, log: bool, na
     return checked_shard(columns, y, shares(sample_weight, columns.shape[0]), loss, log, names)
 
 
-def _why_not_finite(rows: Rows, names: Names) -> ValueError:
-    bad = rows.total(bad_entries).nonzero()[0]
+def _why_not_finite(objective: Objective, names: Names) -> ValueError:
+    bad = objective.total(bad_entries).nonzero()[0]
     if len(bad):
         name = int(bad[0]) if names is None else names[bad[0]]
         return ValueError(f"column {name!r} holds a value that is missing or not finite")
     return ValueError(
-        f"the {rows.loss.name} loss or its gradient is not finite on these columns: "
+        f"the {objective.loss.name} loss or its gradient is not finite on these columns: "
         "rescale them, or check that they lie in its domain"
     )

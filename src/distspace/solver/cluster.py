@@ -18,7 +18,7 @@ from dask.sizeof import sizeof
 from distspace.losses import Loss
 from distspace.solver.inputs import checked_shard, lazy_array, named_columns, shares
 from distspace.solver.likelihoods import Names
-from distspace.solver.rows import Shard
+from distspace.solver.objective import Shard
 from distspace.support.arrays import Array, unmasked
 from distspace.support.partitions import is_dask
 
@@ -27,7 +27,7 @@ SAMPLED_PARTITIONS = 4
 
 
 class Partitions:
-    """`Rows` over a Dask array, on the current cluster or else on Dask's local threads."""
+    """`Objective` over a Dask array, on the current cluster or else on Dask's local threads."""
 
     def __init__(
         self, columns: Any, y: Any, sample_weight: Any, loss: Loss, log: bool, names: Names

@@ -6,22 +6,22 @@ import numpy as np
 from scipy.sparse import issparse
 
 from distspace.losses import Squared
+from distspace.solver.objective import Objective, Shard
 from distspace.solver.penalty import Penalty
-from distspace.solver.rows import Rows, Shard
-from distspace.solver.tiles import flattened, tile_of
+from distspace.solver.tiles import flatten, tile_of
 from distspace.support.arrays import Array
 
 FEW_COLUMNS = 64  # up to here, choosing among them costs more than taking them all
 TINY_ENTRIES = 1 << 15
 
 
-def gram_matrix(rows: Rows, penalty: Penalty) -> Array | None:
+def gram_matrix(objective: Objective, penalty: Penalty) -> Array | None:
     """`H`, if the objective is `½ αᵀHα` on the simplex and its columns are few."""
-    height, count, *outputs = rows.shape
+    height, count, *outputs = objective.shape
     few = count <= FEW_COLUMNS or (count <= 160 and height * count**2 <= 3e8 and not outputs)
-    if not few or penalty.entropy or type(rows.loss) is not Squared:
+    if not few or penalty.entropy or type(objective.loss) is not Squared:
         return None
-    matrix = 2 * rows.total(_residual_gram, width=count)
+    matrix = 2 * objective.total(_residual_gram, width=count)
     if penalty.l2:  # α − π = (I − π1ᵀ)α on the simplex
         away = np.eye(count) - penalty.prior
         matrix += 2 * penalty.l2 * (away @ away.T)
@@ -33,7 +33,7 @@ def _residual_gram(shard: Shard, rows: slice) -> Array:
     if issparse(columns):  # a sparse tile is never centred
         columns, part = columns[rows].toarray(), slice(0, None)
     every, scale = np.arange(columns.shape[1]), np.sqrt(shard.share[rows])
-    block = flattened(tile_of(columns, part).scaled(every, shard.y[rows].copy(), scale))
+    block = flatten(tile_of(columns, part).scaled(every, shard.y[rows].copy(), scale))
     return np.asarray(block.T @ block)
 
 

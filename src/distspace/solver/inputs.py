@@ -8,7 +8,7 @@ from scipy.sparse import csr_array, issparse
 
 from distspace.losses import Loss, checked_labels
 from distspace.solver.likelihoods import Names, as_likelihoods
-from distspace.solver.rows import Shard
+from distspace.solver.objective import Shard
 from distspace.solver.tiles import Computed
 from distspace.support.arrays import Array, checked_sample_weight, unmasked
 from distspace.support.partitions import is_dask, with_known_shape

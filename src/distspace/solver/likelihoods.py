@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from distspace.solver.rows import Shard
+from distspace.solver.objective import Shard
 from distspace.solver.tiles import Computed, dense, tile_of
 from distspace.support.arrays import Array
 
@@ -24,24 +24,24 @@ def as_likelihoods(shard: Shard, log: bool, names: Names) -> Shard:
     """The shard with checked (N, n) likelihoods that neither overflow nor underflow."""
     in_memory = type(shard.columns) is np.ndarray
     if len(shard.shape) == 3:
-        shard = _recomputed(shard, partial(_of_labels, shard.columns, shard.y), in_memory)
+        shard = _replace_columns(shard, partial(_of_labels, shard.columns, shard.y), in_memory)
     if log and issparse(shard.columns):
         raise ValueError("log-likelihoods cannot be sparse: an absent entry would stand for log 1")
     if log:
         peaks = _per_row(shard, partial(_peaks, shard, names), ())
-        shard = _divided(shard, np.where(peaks == -np.inf, 0, peaks), log, in_memory)
+        shard = _divide_rows(shard, np.where(peaks == -np.inf, 0, peaks), log, in_memory)
     profile = _per_row(shard, partial(_profile, shard, names), (2,))
     sums = np.where(profile[:, 0] > 0, profile[:, 0], 1)
     if not 1e-100 < sums.min() <= sums.max() < 1e100:
-        shard = _divided(shard, sums, log, in_memory)
+        shard = _divide_rows(shard, sums, log, in_memory)
         profile[:, 0] = 1
     return replace(shard, profile=profile)
 
 
-def _divided(shard: Shard, sizes: Array, log: bool, in_memory: bool) -> Shard:
+def _divide_rows(shard: Shard, sizes: Array, log: bool, in_memory: bool) -> Shard:
     """Dividing a row by a constant shifts the loss and leaves the weights alone."""
     offset = -float((sizes if log else np.log(sizes)) @ shard.share / (shard.share.sum() or 1))
-    shard = _recomputed(shard, partial(_rescaled, shard.columns, sizes, log), in_memory)
+    shard = _replace_columns(shard, partial(_rescale, shard.columns, sizes, log), in_memory)
     return replace(shard, offset=offset)
 
 
@@ -50,12 +50,12 @@ def _of_labels(probabilities: Any, labels: Array, rows: slice | Array) -> Array:
     return np.asarray(probabilities[rows][np.arange(len(labels)), :, labels])
 
 
-def _rescaled(columns: Any, sizes: Array, log: bool, rows: slice | Array) -> Array:
+def _rescale(columns: Any, sizes: Array, log: bool, rows: slice | Array) -> Array:
     values, size = dense(columns[rows]), sizes[rows, None]
     return np.asarray(np.exp(values - size) if log else values / size)
 
 
-def _recomputed(shard: Shard, read: Reader, in_memory: bool) -> Shard:
+def _replace_columns(shard: Shard, read: Reader, in_memory: bool) -> Shard:
     shape = shard.shape[:2]
     columns = _per_row(shard, read, shape[1:]) if in_memory else Computed(read, shape)
     return replace(shard, columns=columns)
@@ -108,7 +108,7 @@ def missing_weight(shard: Shard, rows: slice, weights: Array) -> Array:
     `p` at each step.
     """
     assert shard.profile is not None
-    _, likelihood, _ = shard.predicted(rows, tile_of(shard.columns, rows), weights)
+    _, likelihood, _ = shard.predict(rows, tile_of(shard.columns, rows), weights)
     share = shard.share[rows]
     missed = np.flatnonzero(likelihood < 0.1 * share * shard.profile[rows, 0])
     if not len(missed):

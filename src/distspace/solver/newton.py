@@ -10,22 +10,22 @@ from functools import partial
 
 import numpy as np
 
-from distspace.solver.driver import iterate
 from distspace.solver.gram import FEW_COLUMNS
+from distspace.solver.iteration import iterate
 from distspace.solver.likelihoods import missing_weight
-from distspace.solver.penalty import Penalty
-from distspace.solver.rows import (
-    Rows,
+from distspace.solver.objective import (
+    Objective,
     Shard,
     gradient_and_loss,
     hessian,
     loss_of_constant,
     mean_target,
 )
+from distspace.solver.penalty import Penalty
 from distspace.support.arrays import Array
 
 ROUND_OFF = 8 * float(np.finfo(np.float64).eps)
-NEGLIGIBLE = 1e-6  # the largest gap, as a share of a plain answer's loss, that round-off excuses
+NEGLIGIBLE = 1e-6  # at round-off, a gap below this share of a baseline's loss has converged
 
 
 @dataclass(frozen=True)
@@ -43,50 +43,52 @@ class Point:
 class Newton:
     """One solve. It keeps the Hessian over its working columns from step to step."""
 
-    def __init__(self, rows: Rows, penalty: Penalty, tol: float) -> None:
-        self.rows, self.penalty, self.tol = rows, penalty, tol
-        self.count = rows.shape[1]
-        self.likelihoods = not rows.loss.needs_targets
-        self.constant_hessian = rows.loss.quadratic and rows.loss.of_residual
+    def __init__(self, objective: Objective, penalty: Penalty, tol: float) -> None:
+        self.objective, self.penalty, self.tol = objective, penalty, tol
+        self.count = objective.shape[1]
+        self.likelihoods = not objective.loss.needs_targets
+        self.constant_hessian = objective.loss.quadratic and objective.loss.of_residual
         self.working = np.zeros(0, np.intp)
         self.hessian = np.zeros((0, 0))
         self.hessian_is_good = False
         self.damping = 0.0
-        self.idle_steps = 0
+        self.stalled_steps = 0
         self.ridge = 0.0  # raised when round-off in the Hessian spoils a step
         self.noisy = False  # the gradient is at round-off, so it cannot choose among the columns
-        # A loss of logits or log-rates has no unit, and terms of about one cancel inside it.
-        self.unitless = not rows.loss.of_residual and rows.loss.response(np.zeros((1, 2))).any()
+        # In a loss of logits or log-rates, terms near one cancel, so round-off is absolute.
+        self.unitless = (
+            not objective.loss.of_residual and objective.loss.response(np.zeros((1, 2))).any()
+        )
 
     def start(self, init: Array | None) -> Point:
         """The first point: `init`, or the answer for a sample of the rows, or evenly spread."""
-        weights, promise = init, None
+        weights, sample_gradient = init, None
         if init is None:
-            rough = self.rows.on_sample(partial(_rough_solution, self.penalty))
-            weights, promise = (None, None) if rough is None else rough
+            rough = self.objective.on_sample(partial(_solve_sample, self.penalty))
+            weights, sample_gradient = (None, None) if rough is None else rough
         if weights is None:
             stride = 1 if self.count <= FEW_COLUMNS or self.penalty.entropy else self.count // 16
             weights = np.arange(self.count) % stride == 0
         weights = weights / weights.sum()
-        if self.constant_hessian and promise is not None and not self.penalty.entropy:
+        if self.constant_hessian and sample_gradient is not None and not self.penalty.entropy:
             # The gradient is Hα, so the first step needs no pass of its own.
-            self.compute_hessian(weights, self.choose(weights, promise), promise)
+            self.compute_hessian(weights, self.choose(weights, sample_gradient), sample_gradient)
             gradient = self.penalty.gradient(weights)
             gradient[self.working] += self.hessian @ weights[self.working]
             if np.isfinite(gradient).all():
                 weights = self.target(weights, gradient - gradient @ weights, 0.0)
-        return self.rescued(self.evaluate(weights))
+        return self.restore_likelihoods(self.evaluate(weights))
 
-    def rescued(self, point: Point) -> Point:
+    def restore_likelihoods(self, point: Point) -> Point:
         """The point, with weight given to any rows whose likelihood it has all but lost."""
         if not (self.likelihoods and point.gap > 1):
             return point
-        missing = self.rows.total(missing_weight, point.weights)
+        missing = self.objective.total(missing_weight, point.weights)
         return self.evaluate(point.weights + missing) if missing.any() else point
 
     def evaluate(self, weights: Array) -> Point:
         weights = weights / weights.sum()
-        total = self.rows.total(gradient_and_loss, weights)
+        total = self.objective.total(gradient_and_loss, weights)
         if not np.isfinite(total).all():
             return Point(weights, math.inf, total[:-1], math.inf, 0.0, False)
         gradient, loss = total[:-1], float(total[-1])
@@ -95,7 +97,7 @@ class Newton:
             gradient += self.penalty.gradient(weights)
         gradient -= gradient @ weights
         gap = self.penalty.gap(gradient, weights)
-        # A log score moves with the likelihoods' unit, while its gap is a ratio already.
+        # Scaling the likelihoods shifts a log score but not its gap, so cap the loss at one.
         allowed = self.tol * (min(abs(loss), 1) if self.likelihoods else abs(loss))
         return Point(weights, loss, gradient, gap, allowed, gap <= allowed)
 
@@ -107,26 +109,28 @@ class Newton:
         if needed.any() or not self.hessian_is_good:
             self.compute_hessian(weights, wanted, gradient)
         slack = max(0.01 * point.allowed, 1e-14 * point.gap)
-        following = self.rescued(self.line_search(point, self.target(weights, gradient, slack)))
+        following = self.restore_likelihoods(
+            self.line_search(point, self.target(weights, gradient, slack))
+        )
         if following.converged:
             return following
         self.hessian_is_good = self.constant_hessian or following.gap < 0.02 * point.gap
         fall = point.loss - following.loss
-        # Near zero loss the gap meets round-off while the loss still has digits to lose.
+        # Near zero loss, the gap reaches round-off while the loss is still falling fast.
         slow = fall <= max(0.02 * abs(point.loss), 1e-7 * following.gap, ROUND_OFF * self.unitless)
         if self.within_round_off(following):
-            # Sparse columns can go on losing digits that lie far below those of a prediction.
+            # With sparse columns it can fall for ever: stop at the predictions' own round-off.
             size = np.sqrt(self.hessian.diagonal()) @ following.weights[self.working]
             if slow or (self.constant_hessian and abs(following.loss) <= (ROUND_OFF * size) ** 2):
                 return replace(following, converged=True)
             self.noisy = True
-        idle = fall <= ROUND_OFF * abs(point.loss) and following.gap > 0.9 * point.gap
-        self.idle_steps = self.idle_steps + 1 if idle else 0
-        self.ridge = max(100 * self.ridge, 1e-12) if idle else self.ridge / 10
-        return following if self.idle_steps < 5 else None
+        stalled = fall <= ROUND_OFF * abs(point.loss) and following.gap > 0.9 * point.gap
+        self.stalled_steps = self.stalled_steps + 1 if stalled else 0
+        self.ridge = max(100 * self.ridge, 1e-12) if stalled else self.ridge / 10
+        return following if self.stalled_steps < 5 else None
 
     def choose(self, weights: Array, gradient: Array) -> Array:
-        """A mask of the columns in use and of those that promise most."""
+        """A mask of the columns in use and of those of the most negative gradient."""
         wanted = weights > 0
         used = int(np.count_nonzero(wanted))
         # Near the answer few columns still slope downwards, and few others will come to.
@@ -136,10 +140,10 @@ class Newton:
         if self.count <= used + 2 * extra or self.penalty.entropy:
             return np.ones(self.count, bool)
         score = np.where(wanted, np.inf, gradient)
-        # On a grid the steepest columns are neighbours and nearly alike: take one from each dip.
-        rim = np.concatenate([[np.inf], gradient, [np.inf]])
-        dips = np.flatnonzero((score < 0) & (score <= rim[2:]) & (score <= rim[:-2]))
-        score[dips[np.argsort(score[dips])[: extra * 3 // 4]]] = -np.inf
+        # On a grid the steepest columns are neighbours and nearly alike: prefer local minima.
+        padded = np.concatenate([[np.inf], gradient, [np.inf]])
+        minima = np.flatnonzero((score < 0) & (score <= padded[2:]) & (score <= padded[:-2]))
+        score[minima[np.argsort(score[minima])[: extra * 3 // 4]]] = -np.inf
         wanted[np.argpartition(score, extra)[:extra]] = True
         return wanted
 
@@ -153,7 +157,7 @@ class Newton:
             wanted[self.working] = False
             self.working, known = np.append(self.working[kept], wanted.nonzero()[0]), len(kept)
         arguments = weights, self.working, known, self.damping
-        new = self.rows.total(hessian, *arguments, width=len(self.working))
+        new = self.objective.total(hessian, *arguments, width=len(self.working))
         if known:
             new = np.vstack([np.hstack([self.hessian[kept][:, kept], new[:, :known].T]), new])
         self.hessian, self.hessian_is_good = new, self.constant_hessian
@@ -183,15 +187,17 @@ class Newton:
         direction = target - point.weights
         slope = point.gradient @ direction
         slope += self.penalty.entropy_term(target) - self.penalty.entropy_term(point.weights)
-        length, unseen = 1.0, ROUND_OFF * (1 + abs(point.loss))
+        length, resolution = 1.0, ROUND_OFF * (1 + abs(point.loss))
         for _ in range(40):
             trial = self.evaluate(target if length == 1 else point.weights + length * direction)
-            if self.likelihoods and -slope <= unseen:  # only rows of tiny share are still moving
-                trial = self.rescued(trial)
-                if trial.loss - point.loss <= unseen:
+            if (
+                self.likelihoods and -slope <= resolution
+            ):  # only rows of tiny share are still moving
+                trial = self.restore_likelihoods(trial)
+                if trial.loss - point.loss <= resolution:
                     return trial
             rise = trial.loss - point.loss
-            if length == 1 and self.rows.loss.of_residual and not self.constant_hessian:
+            if length == 1 and self.objective.loss.of_residual and not self.constant_hessian:
                 if rise > 1e-4 * slope:
                     self.damping = min(max(3 * self.damping, 1e-3), 1.0)
                 elif rise < 0.5 * slope:
@@ -225,13 +231,13 @@ class Newton:
         floor = point.allowed + ROUND_OFF * self.penalty.entropy + 1e-11 * self.unitless
         return self.penalty.gap(point.gradient + noise, point.weights) <= floor
 
-    def judged(self, point: Point) -> Point:
+    def judge_round_off(self, point: Point) -> Point:
         """The point at which round-off ended the steps: converged only if its gap is negligible.
 
-        Near zero loss the gap is measured against two plain answers, the nearest column alone and
+        Near zero loss the gap is measured against two baselines, the nearest column alone and
         a constant, since columns that cancel can make round-off far larger than either.
         """
-        if self.rows.loss.non_negative:
+        if self.objective.loss.non_negative:
             point = replace(point, gap=min(point.gap, max(point.loss, 0.0)))
         if self.likelihoods:  # the gap is a ratio already
             return replace(point, converged=point.gap <= NEGLIGIBLE)
@@ -241,15 +247,17 @@ class Newton:
         alone = self.evaluate(1.0 * (np.arange(self.count) == self.working[distances.argmin()]))
         if alone.converged:
             return alone
-        level = np.zeros(()) if self.unitless else self.rows.total(mean_target)[0]
+        level = np.zeros(()) if self.unitless else self.objective.total(mean_target)[0]
         plain = abs(alone.loss)
-        constant, at_zero = (abs(self.rows.total(loss_of_constant, c)[0]) for c in (level, 0.0))
+        constant, at_zero = (
+            abs(self.objective.total(loss_of_constant, c)[0]) for c in (level, 0.0)
+        )
         if constant > NEGLIGIBLE**4 * at_zero:  # or else the targets are all the same
             plain = min(constant, max(plain, NEGLIGIBLE**2 * constant))
         return replace(point, converged=bool(point.gap <= NEGLIGIBLE * plain))
 
 
-def _rough_solution(penalty: Penalty, sample: Shard) -> Array:
+def _solve_sample(penalty: Penalty, sample: Shard) -> Array:
     """Weights and gradient from a sample of the rows. The full solve reports what is wrong."""
     method = Newton(sample, penalty, tol=1e-5)
 

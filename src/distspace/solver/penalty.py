@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.special import logsumexp, rel_entr
 
-from distspace.solver.quadratic import definite, newton_target
+from distspace.solver.quadratic import make_definite, newton_target
 from distspace.support.arrays import Array
 
 
@@ -42,7 +42,9 @@ class Penalty:
             hessian = hessian + 2 * self.l2 * np.eye(len(weights))
         if not self.entropy:
             return newton_target(hessian, gradient, weights, slack)
-        return self._interior_target(definite(hessian, gradient, weights), gradient, weights, slack)
+        return self._interior_target(
+            make_definite(hessian, gradient, weights), gradient, weights, slack
+        )
 
     def _interior_target(self, matrix: Array, gradient: Array, start: Array, slack: float) -> Array:
         """A primal-dual interior method: no weight is zero under an entropy penalty."""

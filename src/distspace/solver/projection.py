@@ -9,8 +9,21 @@ from distspace.support.arrays import Array, unmasked
 def project_simplex(v: ArrayLike) -> Array:
     """The nearest point to `v` that is non-negative and sums to one, along the last axis.
 
-    It is `max(v − τ, 0)`, where `τ = max_k (sum of the k largest entries − 1) / k`. The result is
-    float64. An entry of −inf gets zero weight.
+    It is `max(v − τ, 0)`, where `τ = max_k (sum of the k largest entries − 1) / k`.
+
+    Parameters
+    ----------
+    v : array-like of shape (..., n)
+        An entry of −inf gets zero weight.
+
+    Returns
+    -------
+    ndarray of float64, of the same shape
+
+    Examples
+    --------
+    >>> ds.project_simplex([1.0, 0.5, -1.0])
+    array([0.75, 0.25, 0.  ])
     """
     v = unmasked(v, np.float64)
     if v.ndim == 0 or v.shape[-1] == 0:

@@ -22,7 +22,7 @@ RIDGE = 2e-14  # relative to the diagonal: columns may be dependent
 def newton_target(hessian: Array, gradient: Array, weights: Array, slack: float) -> Array:
     """The minimiser `α + d`. A weight enters only if its slope is below `−slack`."""
     size = len(weights)
-    matrix = definite(hessian, gradient, weights)
+    matrix = make_definite(hessian, gradient, weights)
     step, factor, known = np.zeros(size), np.empty((size, size)), 0
     if size > MANY_WEIGHTS and np.count_nonzero(weights) > MANY_WEIGHTS:
         with contextlib.suppress(LinAlgError):  # the kernel's own factor survives round-off
@@ -34,11 +34,11 @@ def newton_target(hessian: Array, gradient: Array, weights: Array, slack: float)
     return np.maximum(weights + step, 0)
 
 
-def least_form(hessian: Array) -> tuple[Array, float, float]:
+def minimise_form(hessian: Array) -> tuple[Array, float, float]:
     """The minimiser of `½ αᵀHα`, that value, and its gap with the round-off of `H` added."""
     size = len(hessian)
     weights, space = np.zeros(size), np.zeros((2 * size + 8, size))
-    return weights, *_least_form(hessian, weights, space, np.empty(size, np.intp))
+    return weights, *_minimise_form(hessian, weights, space, np.empty(size, np.intp))
 
 
 def _drop_in_bulk(matrix: Array, gradient: Array, weights: Array) -> tuple[Array, Array]:
@@ -57,7 +57,7 @@ def _drop_in_bulk(matrix: Array, gradient: Array, weights: Array) -> tuple[Array
         free = free[positive]
 
 
-def definite(hessian: Array, gradient: Array, weights: Array) -> Array:
+def make_definite(hessian: Array, gradient: Array, weights: Array) -> Array:
     """`H + c·11ᵀ` and a trace of ridge. The `c` changes nothing where `Σd = 0`."""
     matrix = np.empty(hessian.shape)
     _shift(hessian, gradient, weights, matrix)
@@ -129,7 +129,7 @@ def _active_set(
     scratch: Array,
 ) -> None:
     count = len(weights)
-    slope, urgency, work = scratch[0], scratch[1], scratch[2]
+    slope, violation, work = scratch[0], scratch[1], scratch[2]
     solved_slope, solved_ones, norms = scratch[3], scratch[4], scratch[5]
     size, total = factored * 0, 0.0  # Numba would compile each helper again for a literal 0
     for j in range(count):
@@ -141,7 +141,7 @@ def _active_set(
             size += 1
     _forward(factor, factored, solved_ones)
 
-    # At round-off the set can churn for long; the next Newton step goes on from here.
+    # Round-off can make the active set cycle, so limit it; the next Newton step continues.
     for attempt in range(60 + count // 8):
         # Extend the factor to the weights that have just entered.
         for new in range(factored, size):
@@ -197,24 +197,26 @@ def _active_set(
             level += slope[j] * (weights[j] + step[j]) / total
         for j in range(count):
             slope[j] -= level
-            urgency[j] = -(slope[j] + slack) / norms[j] - noise
+            violation[j] = -(slope[j] + slack) / norms[j] - noise
         for i in range(size):
-            urgency[free[i]] = 0
+            violation[free[i]] = 0
         for _ in range(1 + size // 8):
             best = 0
             for j in range(count):
-                if urgency[j] > urgency[best]:
+                if violation[j] > violation[best]:
                     best = j
-            if not urgency[best] > 0:
+            if not violation[best] > 0:
                 break
-            free[size], urgency[best] = best, 0
+            free[size], violation[best] = best, 0
             size += 1
         if size == factored:
             return
 
 
 @kernel
-def _least_form(hessian: Array, weights: Array, space: Array, free: Array) -> tuple[float, float]:
+def _minimise_form(
+    hessian: Array, weights: Array, space: Array, free: Array
+) -> tuple[float, float]:
     size, best, trace = len(weights), 0, 0.0
     gradient, step, scratch = space[0], space[1], space[2:8]
     matrix, factor = space[8 : 8 + size], space[8 + size :]

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from distspace.support.arrays import Array
+from distspace.support.arrays import Array, read_only
 from distspace.support.compiled import kernel
 
 _COMPILED_TYPES = np.dtype(np.float64), np.dtype(np.float32)
@@ -120,12 +120,12 @@ class OutputsTile(Tile):
         return out
 
     def scaled(self, chosen: Array, centre: Array, scale: Array) -> Array:
-        out = np.empty((len(chosen), *centre.shape))  # so that `flattened` need not copy
+        out = np.empty((len(chosen), *centre.shape))  # so that `flatten` need not copy
         _outputs_scaled(self.values, chosen.view(np.uintp), centre, scale, out)
         return out.swapaxes(0, 1)
 
 
-def flattened(block: Any) -> Any:
+def flatten(block: Any) -> Any:
     """A block with each output as a row of its own."""
     return block if block.ndim == 2 else block.swapaxes(0, 1).reshape(block.shape[1], -1).T
 
@@ -136,29 +136,23 @@ def dense(values: Any) -> Array:
 
 def tile_of(columns: Any, rows: slice) -> Tile:
     """The fastest reader of these rows of an array, a CSR array or `Computed` columns."""
+    # Always read-only: Numba would otherwise compile each kernel for writable arrays too.
     if _is_column_major(columns):
-        return ColumnMajorTile(_read_only(columns.T), rows.start)
+        return ColumnMajorTile(read_only(columns.T), rows.start)
     part = columns[rows]
     if not isinstance(part, np.ndarray):
         if issparse(part) and part.nnz < 0.1 * part.shape[0] * part.shape[1]:
             return SparseTile(part)
         part = dense(part)
     if _is_column_major(part):
-        return ColumnMajorTile(_read_only(part.T), 0)
+        return ColumnMajorTile(read_only(part.T), 0)
     part = np.ascontiguousarray(part, None if part.dtype in _COMPILED_TYPES else np.float64)
-    return (RowMajorTile if part.ndim == 2 else OutputsTile)(_read_only(part))
+    return (RowMajorTile if part.ndim == 2 else OutputsTile)(read_only(part))
 
 
 def _is_column_major(values: Any) -> bool:
     compiled = isinstance(values, np.ndarray) and values.dtype in _COMPILED_TYPES
     return compiled and values.ndim == 2 and values.flags.fnc
-
-
-def _read_only(values: Array) -> Array:
-    """Numba would compile twice, for writable arrays and for read-only ones."""
-    view = values.view(np.ndarray)
-    view.setflags(write=False)
-    return view
 
 
 @kernel

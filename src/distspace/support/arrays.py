@@ -1,5 +1,6 @@
 """Array types, and the checks that every entry point shares."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -39,6 +40,30 @@ def unmasked(values: Any, dtype: DTypeLike | None = None) -> Array:
     return np.asarray(values, dtype=dtype)
 
 
+def read_only(array: Array) -> Array:
+    """A view that cannot be written to."""
+    view = array.view(np.ndarray)
+    view.setflags(write=False)
+    return view
+
+
+def require_width(X: Any, inputs: int | None) -> None:
+    """Refuse rows of another width than `inputs`, where that is known: they might broadcast."""
+    if inputs is not None and (given := math.prod(np.shape(X)[1:])) != inputs:
+        raise ValueError(f"X has {given} columns; expected {inputs}")
+
+
+def distinct_rows(rows: Array) -> tuple[Array, Array]:
+    """The place of one of each distinct row, and each row's number among those."""
+    keys = np.ascontiguousarray(rows).view(f"V{rows[0].nbytes}").ravel()  # far faster than axis=0
+    _, places, owner = np.unique(keys, return_index=True, return_inverse=True)
+    return places, owner
+
+
+def root_mean_square(values: Array) -> float:
+    return float(np.sqrt(np.mean(values**2)))
+
+
 def checked_sample_weight(sample_weight: ArrayLike | None, rows: int) -> Array:
     """One finite, non-negative weight a row, not all zero."""
     if sample_weight is None:
@@ -66,6 +91,13 @@ def require_array(name: str, array: Array, dtype: type, shape: tuple[int | None,
         raise ValueError(f"{name} has shape {array.shape}; expected {shape}")
     if not np.isfinite(array).all():
         raise ValueError(f"{name} holds a value that is not finite")
+
+
+def require_simplex(name: str, weights: Array, count: int) -> None:
+    """Refuse anything but `count` non-negative weights that sum to one."""
+    require_array(name, weights, np.float64, (count,))
+    if (weights < 0).any() or abs(weights.sum() - 1) > 1e-9:
+        raise ValueError(f"{name} must be non-negative and sum to one")
 
 
 def require_indices(name: str, indices: Array, stop: int | Array, start: int | Array = 0) -> None:

@@ -24,4 +24,10 @@ def stored(tag: str) -> Callable[[Class], Class]:
 
 
 class UserCode:
-    """Marks a model that wraps the user's code: never written, and given again to `load`."""
+    """Marks a model that wraps the user's code: `save` leaves it out, and `load` takes it again.
+
+    Examples
+    --------
+    >>> isinstance(ds.FunctionModel(lambda w, X: X * w.T, bounds=[(0, 1)]), UserCode)
+    True
+    """

@@ -8,22 +8,35 @@ from numpy.typing import ArrayLike
 
 from distspace.basis import checked_bounds
 from distspace.basis.envelopes import as_envelope
-from distspace.models.bounded.integrated import require_nodes
+from distspace.models.bounded.components import require_nodes
 from distspace.models.bounded.model import BoundedModel
-from distspace.support.arrays import Array, unmasked
+from distspace.support.arrays import Array, read_only, unmasked
 from distspace.support.stored import UserCode
 
 
 class FunctionModel(BoundedModel, UserCode):
     """`u_w(x) = fn(w, X)`, for `w` in a box. No derivative is needed.
 
-    Args:
-        fn: Takes `w`, (k, p), and `X`, (N, d); returns (N, k), or (N, k, outputs). It is called on
-            blocks of rows, so each row's values must depend on that row alone.
-        bounds: One finite (low, high) a parameter. `fn` is never called outside them.
-        shape: The envelope of components that `fit` grows. Points need no integration.
-        nodes: The most values of `w` at which one component is integrated. By default 16, 64 and
-            125 Gauss nodes for one, two and three axes, and 256 Sobol nodes beyond.
+    Parameters
+    ----------
+    fn : callable
+        Takes `w`, (k, p), and `X`, (N, d); returns (N, k), or (N, k, outputs). It is called on
+        blocks of rows, so each row's values must depend on that row alone.
+    bounds : array-like of shape (p, 2)
+        One finite (low, high) a parameter. `fn` is never called outside them.
+    shape : str, Envelope or frozen SciPy distribution, default "point"
+        The envelope of components that `fit` grows. Points need no integration.
+    nodes : int, optional
+        The most values of `w` at which one component is integrated. By default 16, 64 and 125 Gauss
+        nodes for one, two and three axes, and 256 Sobol nodes beyond.
+
+    Examples
+    --------
+    >>> decay = ds.FunctionModel(lambda w, X: np.exp(-X * w.T), bounds=[(0.1, 5)])
+    >>> t = np.linspace(0, 4, 50)
+    >>> mix = ds.fit(decay, t, np.exp(-2 * t), random_state=0)
+    >>> round(float(mix.sample(100, random_state=0).mean()), 1)
+    2.0
     """
 
     def __init__(
@@ -45,7 +58,8 @@ class FunctionModel(BoundedModel, UserCode):
         return self._bounds
 
     def evaluate(self, w: Array, X: Array) -> Array:
-        values = unmasked(self.fn(_read_only(w), _read_only(X)))
+        # A function that worked in place would otherwise change the basis or the data.
+        values = unmasked(self.fn(read_only(w), read_only(X)))
         if values.shape[:2] != (len(X), len(w)) or values.ndim > 3:
             raise ValueError(
                 f"fn returned shape {values.shape} for {len(X)} rows and {len(w)} parameter "
@@ -61,10 +75,3 @@ class FunctionModel(BoundedModel, UserCode):
                 f"x = {X[place[0]].tolist()}; it must be finite everywhere within the bounds"
             )
         return values
-
-
-def _read_only(array: Array) -> Array:
-    """A function that worked in place would otherwise change the basis or the data."""
-    view = array.view()
-    view.flags.writeable = False
-    return view

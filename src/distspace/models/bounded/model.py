@@ -7,7 +7,8 @@ import numpy as np
 from distspace.basis import Basis
 from distspace.losses import Loss
 from distspace.models.base import Model
-from distspace.models.bounded.integrated import Parametric
+from distspace.models.bounded.components import BasisComponents
+from distspace.models.bounded.parametric import Parametric
 from distspace.models.bounded.search import BoundedSearch
 from distspace.models.components import Components
 from distspace.models.rows import Rows
@@ -16,7 +17,30 @@ from distspace.support.arrays import Array, checked_sample_weight
 
 
 class BoundedModel(Parametric, Model):
-    """Subclass this, with `bounds` and `evaluate`, for a model of your own."""
+    """The base of a NumPy model of your own: subclass it with `bounds` and `evaluate`.
+
+    Override `paired` for columns in closed form, and `search` for another source of components.
+
+    Attributes
+    ----------
+    bounds : ndarray of shape (p, 2)
+        One (low, high) a parameter.
+    shape, nodes : default "point" and None
+        As for `FunctionModel`.
+
+    Examples
+    --------
+    >>> class Slope(ds.BoundedModel):
+    ...     bounds = np.array([[0.0, 5.0]])
+    ...     def evaluate(self, w, X):  # (k, p) and (N, d) to (N, k)
+    ...         return X * w.T
+    >>> ds.fit(Slope(), [1.0, 2.0], [3.0, 6.0], random_state=0).predict([4.0]).round(3)
+    array([12.])
+    """
+
+    def paired(self, basis: Basis) -> BasisComponents:
+        """This model under `basis`. Return a subclass where the columns have a closed form."""
+        return BasisComponents(self, basis, self.nodes)
 
     def prepare(
         self, X: Any, y: Any, sample_weight: Any, loss: Loss, device: Any

@@ -9,13 +9,9 @@ import numpy as np
 
 from distspace.basis import ProductBasis
 from distspace.basis.nodes import sobol_points
-from distspace.models.bounded.integrated import (
-    Integrated,
-    Parametric,
-    distinct_rows,
-    mixture_density,
-)
-from distspace.support.arrays import Array, blocks, require_array
+from distspace.models.bounded.components import Integrated, mixture_density
+from distspace.models.bounded.parametric import Parametric
+from distspace.support.arrays import Array, blocks, distinct_rows, require_simplex
 from distspace.support.stored import stored
 
 PRODUCT_NODES = 1024
@@ -25,27 +21,22 @@ EVALUATIONS_PER_BLOCK = 1 << 13
 @stored("product-components")
 @dataclass(frozen=True, eq=False)
 class Product(Integrated):
-    """One component, `Π_j Σ_i factors[j][i]·φ_ji(w_j)`, integrated on scrambled Sobol nodes.
-
-    Attributes:
-        factors: The weights of each block; of a tied basis, the one set that all blocks share.
-    """
+    """One component, `Π_j Σ_i factors[j][i]·φ_ji(w_j)`, integrated on scrambled Sobol nodes."""
 
     model: Parametric
     basis: ProductBasis
+    # The weights of each block; of a tied basis, the one set that all blocks share.
     factors: tuple[Array, ...]
     nodes: int | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.basis, ProductBasis):
             raise ValueError("a factorised distribution needs a basis from Basis.product")
-        self.require_consistent(self.basis.bounds)
+        self.require_consistent()
         if len(self.factors) != (1 if self.basis.tied else len(self.basis.layout)):
             raise ValueError("give one set of weights a block, or one in all if they are tied")
         for block, weights in zip(self.basis.blocks, self._weights, strict=True):
-            require_array("a block's weights", weights, np.float64, (len(block),))
-            if (weights < 0).any() or abs(weights.sum() - 1) > 1e-9:
-                raise ValueError("each block's weights must be non-negative and sum to one")
+            require_simplex("each block's weights", weights, len(block))
 
     def __len__(self) -> int:
         return 1
@@ -68,7 +59,7 @@ class Product(Integrated):
         return sobol_points(nodes, self._dimensions, int(fresh))
 
     def _points(self, levels: Array) -> Array:
-        """Parameters from uniform `levels`: first one a block, to pick; then one a parameter."""
+        """Parameters from uniform `levels`: one picks each block's component, the rest draw."""
         within, parts = levels[:, len(self._spans) :], []
         for j, (block, weights) in enumerate(zip(self.basis.blocks, self._weights, strict=True)):
             totals = np.cumsum(weights)
@@ -77,22 +68,22 @@ class Product(Integrated):
         return np.concatenate(parts, axis=1)
 
     def _rule(self, fresh: bool) -> tuple[Array, Array]:
-        """Nodes and weights, as for one component. Blocks of points repeat most of the nodes."""
+        """Nodes and weights, as for one component. Repeated nodes are evaluated once."""
         points = self._points(self._levels(fresh))
         distinct, owner = distinct_rows(points)
         return points[None, distinct], np.bincount(owner)[None] / len(points)
 
     @cached_property
-    def _kept_rule(self) -> tuple[Array, Array]:
+    def _cached_rule(self) -> tuple[Array, Array]:
         return self._rule(fresh=False)
 
     def columns(self, X: Any) -> Array:
-        return self.model.averages(*self._kept_rule, self.model.checked_inputs(X))
+        return self.model.averages(*self._cached_rule, self.model.checked_inputs(X))
 
     def fresh_columns(self, X: Array) -> Array:
         return self.model.averages(*self._rule(fresh=True), X)
 
-    def linearised(self, factor: int, seed: int, X: Any) -> Array:
+    def linearise(self, factor: int, seed: int, X: Any) -> Array:
         """Columns whose mean under any `factors[factor]` is the prediction, to first order."""
         X = self.model.checked_inputs(X)
         columns = self._derivative(factor, np.random.default_rng(seed), X)
@@ -134,7 +125,7 @@ class Product(Integrated):
     def take(self, indices: Array) -> Self:
         return self
 
-    def density(self, weights: Array, points: Array, axes: Sequence[int]) -> Array:
+    def marginal(self, weights: Array, points: Array, axes: Sequence[int]) -> Array:
         result = np.full(len(points), weights[0])
         for block, factor, span in zip(self.basis.blocks, self._weights, self._spans, strict=True):
             if places := [k for k, axis in enumerate(axes) if span.start <= axis < span.stop]:

@@ -1,27 +1,31 @@
 """The default search: scan the box for low `g(w) = Σ J'·u_w`, then refine without gradients."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from distspace.basis import Basis
-from distspace.models.bounded.integrated import BasisComponents, Parametric, calls
-from distspace.models.bounded.sliding import slid
+from distspace.models.bounded.components import BasisComponents
+from distspace.models.bounded.parametric import calls
 from distspace.models.components import Components
-from distspace.models.rows import FAINT, Rows, Weighed
+from distspace.models.rows import MIN_LIKELIHOOD, Rows, Weighed
 from distspace.models.search import Reweigh, Search
 from distspace.support.arrays import Array
 
-STARTS = 8  # of each sort: the scan's best local minima, and present centres
+if TYPE_CHECKING:
+    from distspace.models.bounded.model import BoundedModel
+
+STARTS = 8  # local searches from the scan's best minima, and as many from current centres
 REFINEMENTS = 10
-FINE_SCAN = 1 << 18  # points × parameters, in the hunt for a narrow likelihood
-EXACT = 1e-6  # of the targets' spread: further rounds would add many components for round-off
+FINE_SCAN = 1 << 18  # points × parameters, when looking for a narrow peak of likelihood
+EXACT = 1e-6  # growth ends at this RMS error, as a share of the targets' standard deviation
 
 
 class BoundedSearch(Search):
     """It needs only the model's bounds and values. It is not a global search."""
 
-    def __init__(self, model: Parametric, rows: Rows, rng: np.random.Generator) -> None:
+    def __init__(self, model: "BoundedModel", rows: Rows, rng: np.random.Generator) -> None:
         self.model, self.rows, self.rng = model, rows, rng
         self.bounds = model.bounds
         self.span = np.ptp(self.bounds, axis=1)
@@ -51,24 +55,25 @@ class BoundedSearch(Search):
         return self.join(self.model.paired(earlier.basis), self.first())
 
     def propose(self, current: Weighed, seconds_left: float) -> Components | None:
-        points, _ = self._lowest(current)
+        points, _ = self._find_minima(current)
         # Widths from a tenth of each axis down to a thousandth; sliding tunes them.
         widths = 10 ** self.rng.uniform(-3, -1, (len(points), 1))
         return self._components(points, self.span * widths)
 
-    def explaining(self, X: Array) -> Components:
+    def cover_rows(self, X: Array) -> Components:
         """The best points of a very fine scan, for a few rows at a time."""
         points, scanned = [], self.scan(max(FINE_SCAN // len(self.bounds), 1))
         while len(X):
             values = self.model.at(scanned, X[:8])
-            for row in np.flatnonzero(values.max(axis=1) <= FAINT):
+            for row in np.flatnonzero(values.max(axis=1) <= MIN_LIKELIHOOD):
                 raise ValueError(
                     f"none of {len(scanned):,} points within the bounds gives x = "
-                    f"{X[row].tolist()} a likelihood above {FAINT}; check the bounds, and that the "
-                    "function returns likelihoods and not their logarithms, which npmle takes"
+                    f"{X[row].tolist()} a likelihood above {MIN_LIKELIHOOD}; check the bounds, "
+                    "and that the function returns likelihoods and not their logarithms, which "
+                    "npmle takes"
                 )
             points.append(scanned[np.unique(values.argmax(axis=1))])
-            X = X[8:][self.model.at(points[-1], X).max(axis=1)[8:] <= FAINT]
+            X = X[8:][self.model.at(points[-1], X).max(axis=1)[8:] <= MIN_LIKELIHOOD]
         return self._components(np.concatenate(points), np.zeros(len(self.bounds)))
 
     def join(self, old: Components, new: Components) -> Components:
@@ -77,10 +82,10 @@ class BoundedSearch(Search):
         return replace(new, basis=replace(old.basis, bounds=new.basis.bounds) | new.basis)
 
     def slide(self, current: Weighed, reweigh: Reweigh) -> Weighed:
-        return slid(current, reweigh, self.rng)
+        return current.components.slide(current, reweigh, self.rng, steps=6)
 
     def estimated_gap(self, current: Weighed) -> float:
-        return current.gap_to(self._lowest(current)[1].min())
+        return current.gap_to(self._find_minima(current)[1].min())
 
     def _components(self, centres: Array, scales: Array) -> Components:
         return self.model.paired(Basis.at(self.bounds, centres, scales, self.model.shape))
@@ -93,25 +98,25 @@ class BoundedSearch(Search):
             total[own] += current.gradient(self.model.evaluate(flat[own], X[rows]), rows)
         return total.reshape(points.shape[:-1])
 
-    def _lowest(self, current: Weighed) -> tuple[Array, Array]:
+    def _find_minima(self, current: Weighed) -> tuple[Array, Array]:
         """Local minima of `g`, and its values there."""
         assert isinstance(current.components, BasisComponents)
         scanned = self.scan(self.scan_size)
         values = self._gradient(current, scanned)
-        dips = _local_minima((scanned - self.bounds[:, 0]) / self.span, values)[:STARTS]
+        minima = _local_minima((scanned - self.bounds[:, 0]) / self.span, values)[:STARTS]
         centres = self.rng.permutation(current.components.basis.centres)[:STARTS]
-        points = np.concatenate([scanned[dips], centres])
-        values = np.concatenate([values[dips], self._gradient(current, centres)])
+        points = np.concatenate([scanned[minima], centres])
+        values = np.concatenate([values[minima], self._gradient(current, centres)])
         steps = np.full(len(points), 0.5 * len(scanned) ** (-1 / len(self.span)))
         for _ in range(REFINEMENTS):
             if not len(live := np.flatnonzero(steps > 1e-5)):
                 break
-            points[live], values[live], steps[live] = self._refined(
+            points[live], values[live], steps[live] = self._refine(
                 current, points[live], values[live], steps[live]
             )
         return points, values
 
-    def _refined(
+    def _refine(
         self, current: Weighed, points: Array, values: Array, steps: Array
     ) -> tuple[Array, Array, Array]:
         """Try a step each way along each axis, then towards the low point of their parabolas."""
@@ -122,9 +127,9 @@ class BoundedSearch(Search):
         up, down = np.split(found - values[:, None], 2, axis=1)
         bend = np.maximum(up + down, np.abs(up - down) / 4 + 1e-300)  # at most two steps
         move = (down - up) / (2 * bend) * reach
-        leaps = np.clip(points[:, None] + move[:, None] * [[0.4], [1], [2]], *self.bounds.T)
-        trials = np.concatenate([points[:, None], trials, leaps], axis=1)
-        found = np.concatenate([values[:, None], found, self._gradient(current, leaps)], axis=1)
+        jumps = np.clip(points[:, None] + move[:, None] * [[0.4], [1], [2]], *self.bounds.T)
+        trials = np.concatenate([points[:, None], trials, jumps], axis=1)
+        found = np.concatenate([values[:, None], found, self._gradient(current, jumps)], axis=1)
         best = np.arange(len(points)), found.argmin(axis=1)
         moved = (np.abs(trials[best] - points) / self.span).max(axis=1)
         return trials[best], found[best], np.clip(moved * 0.7, steps / 6, 0.25)

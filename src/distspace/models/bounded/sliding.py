@@ -1,28 +1,33 @@
 """Move centres and scales to lower the loss: damped Newton steps from finite differences."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from distspace.models.bounded.integrated import BasisComponents
 from distspace.models.rows import Weighed
 from distspace.models.search import Reweigh
 from distspace.support.arrays import Array, per_row
 
+if TYPE_CHECKING:
+    from distspace.models.bounded.components import BasisComponents
+
 MOST_COORDINATES = 384
 MOST_ENTRIES = 1 << 24
-DIFFERENCE = 1e-4
-NARROWEST = 1e-4  # a scale's floor, as a share of its axis
+FINITE_STEP = 1e-4
+MIN_SCALE = 1e-4  # a scale's floor, as a share of its axis
 MERGE_DISTANCE = 1e-3
 
 
-def slid(current: Weighed, reweigh: Reweigh, rng: np.random.Generator, steps: int = 6) -> Weighed:
+def slide_components(
+    current: Weighed, reweigh: Reweigh, rng: np.random.Generator, steps: int
+) -> Weighed:
     """`current` after at most `steps` steps, each followed by an exact solve for the weights."""
     damping = 1e-4
     for _ in range(steps):
         system = _NewtonSystem(current, rng)
         for _ in range(4):
-            trial = reweigh(system.moved(damping), current.weights).pruned()
+            trial = reweigh(system.step(damping), current.weights).pruned()
             if trial.loss < current.loss:
                 break
             damping *= 30
@@ -31,46 +36,45 @@ def slid(current: Weighed, reweigh: Reweigh, rng: np.random.Generator, steps: in
         gain, current, damping = current.loss - trial.loss, trial, damping / 10
         if gain < 1e-8 * abs(current.loss):
             break
-    return _merged(current, reweigh)
+    return _merge_neighbours(current, reweigh)
 
 
 class _NewtonSystem:
     """A quadratic model of the loss in some centres and scales, with the weights free too."""
 
     def __init__(self, current: Weighed, rng: np.random.Generator) -> None:
-        assert isinstance(current.components, BasisComponents)
-        self.components = current.components
+        self.components = cast("BasisComponents", current.components)
         basis = self.components.basis
         span = np.ptp(basis.bounds, axis=1)
         self.values = np.stack([basis.centres, basis.scales])
         chosen = np.argwhere(self.components.movable)
         most = np.clip(MOST_ENTRIES // current.prediction.size, 8, MOST_COORDINATES)
-        if len(chosen) > most:  # whole components, a different few each time
+        if len(chosen) > most:  # too many: move all the coordinates of a random few components
             chosen = chosen[np.argsort(rng.permutation(len(basis))[chosen[:, 1]])[:most]]
         self.kind, self.owner, self.axis = chosen.T
-        self.low = np.stack([basis.bounds[:, 0], NARROWEST * span])[self.kind, self.axis]
+        self.low = np.stack([basis.bounds[:, 0], MIN_SCALE * span])[self.kind, self.axis]
         self.high = np.stack([basis.bounds[:, 1], span])[self.kind, self.axis]
         self.start = self.values[self.kind, self.owner, self.axis]
         self.unit = np.clip(np.abs(self.start), 1e-2 * span[self.axis], span[self.axis])
 
-        first, bend = self._derivatives(current)
+        first, curvature = self._derivatives(current)
         weights = current.weights[self.owner]
         heaviest = current.weights.argmax()
         exchanges = np.delete(current.columns, heaviest, axis=1) - current.columns[:, [heaviest]]
         directions = np.concatenate([first, exchanges], axis=1)
         whitened = current.rows.whitened(current.prediction, directions)
         self.hessian, self.gradient = whitened.T @ whitened, current.gradient(directions)
-        # The unknowns are weight × displacement. A column's own curvature counts if convex.
+        # The unknowns are weight × displacement. Add each column's second derivative, if positive.
         moves = np.arange(len(weights))
-        self.hessian[moves, moves] += np.maximum(bend, 0) / weights
+        self.hessian[moves, moves] += np.maximum(curvature, 0) / weights
         self.weights = weights
 
     def _derivatives(self, current: Weighed) -> tuple[Array, Array]:
         """Each column's derivative in its coordinate, and `g`'s second, from two inner points."""
-        h, basis = DIFFERENCE * self.unit, self.components.basis
+        h, basis = FINITE_STEP * self.unit, self.components.basis
         up = np.where(self.start + h > self.high, -2.0, 1.0)
         down = np.where(self.start - h < self.low, 2.0, -1.0)
-        own, parts, bend = current.columns.take(self.owner, axis=1), [], np.zeros(len(h))
+        own, parts, curvature = current.columns.take(self.owner, axis=1), [], np.zeros(len(h))
         # The parabola through the rises r(a) and r(b) has, at zero, the sums over both orders of
         # −b·r(a)/(a(a − b)) as its slope and 2·r(a)/(a(a − b)) as its curvature.
         for a, b in ((up, down), (down, up)):
@@ -80,12 +84,12 @@ class _NewtonSystem:
                 basis, centres=values[0], scales=values[1], kinds=basis.kinds[self.owner]
             )
             rise = replace(self.components, basis=moved).columns(current.rows.X) - own
-            bend += 2 * current.gradient(rise) / (a * (a - b) * DIFFERENCE**2)
-            rise *= per_row(-b / (a * (a - b) * DIFFERENCE), own[0])
+            curvature += 2 * current.gradient(rise) / (a * (a - b) * FINITE_STEP**2)
+            rise *= per_row(-b / (a * (a - b) * FINITE_STEP), own[0])
             parts.append(rise)
-        return np.add(parts[0], parts[1], out=own), bend
+        return np.add(parts[0], parts[1], out=own), curvature
 
-    def moved(self, damping: float) -> BasisComponents:
+    def step(self, damping: float) -> "BasisComponents":
         """The components after one step. A coordinate that pushes against its bound stays."""
         count = len(self.start)
         push = self.gradient[:count]
@@ -104,14 +108,13 @@ class _NewtonSystem:
 
     @property
     def _reach(self) -> Array:
-        """How far one step may go: a light component would otherwise be thrown far."""
+        """How far one step may go: a component of small weight would otherwise overshoot."""
         return np.asarray(np.where(self.kind, self.start * 0.75, (self.high - self.low) / 4))
 
 
-def _merged(current: Weighed, reweigh: Reweigh) -> Weighed:
-    """Components that have slid together become one, if that costs nothing."""
-    components = current.components
-    assert isinstance(components, BasisComponents)
+def _merge_neighbours(current: Weighed, reweigh: Reweigh) -> Weighed:
+    """Merge components that nearly coincide, unless that raises the loss."""
+    components = cast("BasisComponents", current.components)
     basis = components.basis
     values = np.stack([basis.centres, basis.scales], axis=1)
     places = (values / np.ptp(basis.bounds, axis=1)).reshape(len(basis), -1)

@@ -36,7 +36,7 @@ def ridge_basis(a: Array, directions: Array, offsets: Array, scales: Any, shape:
     return Basis.at(bounds, centres, widths, shape)
 
 
-def signed(directions: Array, offsets: Array, scales: Any, shape: Any, outputs: int) -> Basis:
+def signed_basis(directions: Array, offsets: Array, scales: Any, shape: Any, outputs: int) -> Basis:
     """Each ridge with each sign on each output."""
     signs = np.concatenate([np.eye(outputs), -np.eye(outputs)])
     ridges = np.tile(np.arange(len(offsets)), len(signs))
@@ -54,4 +54,4 @@ def signed_grid(offsets: int, shape: Any, inputs: int, directions: int) -> Basis
     reach = np.sqrt(inputs) + min(1, 8 * np.sqrt(inputs) / offsets)
     places, spacing = np.linspace(-reach, reach, offsets, retstep=True)
     scale = spacing * as_envelope(shape).scale_per_spacing
-    return signed(axes.repeat(offsets, axis=0), np.tile(places, len(axes)), scale, shape, 1)
+    return signed_basis(axes.repeat(offsets, axis=0), np.tile(places, len(axes)), scale, shape, 1)

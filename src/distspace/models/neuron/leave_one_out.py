@@ -7,12 +7,12 @@ from distspace.support.arrays import Array
 from distspace.support.threads import serial_blas
 
 LEAVE_OUT_COST = 1 << 27  # rows × components²
-LEAST_SLACK = 0.05  # of `1 − h`: a row that alone fixes a weight has none
+LEAST_SLACK = 0.05  # a floor on `1 − h`, which is zero for a row that alone determines a weight
 
 
 @serial_blas()  # threads only slow such narrow matrices
 def left_out_losses(solved: Weighed) -> Array | None:
-    """Each row's part of the mean loss had the weights been solved without it; None if too dear.
+    """Each row's part of the mean loss had the weights been solved without it; None if costly.
 
     It is one Newton step from the solution, over the weights in use (approximate leave-one-out).
     With `D` their directions, `H` the Hessian along those and `h` the row's leverage, the row's
@@ -35,5 +35,5 @@ def left_out_losses(solved: Weighed) -> Array | None:
         pull = solved.slope.reshape(len(rows), 1, -1) @ along
         move = (along * pull).sum(axis=2).reshape(prediction.shape)
         prediction = prediction + move / np.maximum(1 - leverage, LEAST_SLACK)
-    with np.errstate(over="ignore"):  # a lone row's log-rate can be thrown far: its loss is inf
+    with np.errstate(over="ignore"):  # an extreme log-rate overflows to an infinite loss
         return rows.row_losses(prediction)

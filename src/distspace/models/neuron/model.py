@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from distspace.basis import Basis
-from distspace.losses import Loss, Softmax
+from distspace.losses import Loss
 from distspace.models.base import Model
-from distspace.models.bounded.integrated import BasisComponents, require_width
+from distspace.models.bounded.components import BasisComponents
 from distspace.models.bounded.model import BoundedModel, checked_rows
 from distspace.models.components import Components
 from distspace.models.growth import grow_rounds
@@ -21,7 +21,7 @@ from distspace.models.neuron.units import Units
 from distspace.models.rows import Rows
 from distspace.models.search import Search
 from distspace.models.stages import Fold, Stage
-from distspace.support.arrays import Array
+from distspace.support.arrays import Array, require_width
 from distspace.support.stored import stored
 
 
@@ -31,13 +31,23 @@ class Neuron(BoundedModel):
     """`u_w(x) = level + amplitude·a·max(ω·x̃ − b, 0)`, with `w = (a, ω, b)`.
 
     `x̃` is `x` with each input's training range, far outliers aside, mapped to [−1, 1]; it is cut
-    off at ±32. `level` is the targets' mean (zero for logits). `a`, one for each output, and `ω`
-    lie in [−1, 1]. Where only `b` is spread, the mean has a closed form.
+    off at ±32. `level` is the targets' mean, as a logit or a log-rate if the loss takes those; it
+    is zero for class numbers. `a`, one for each output, and `ω` lie in [−1, 1]. Where only `b` is
+    spread, the mean has a closed form.
 
-    Attributes:
-        amplitude: In the targets' units. It bounds the total bending of the fitted function, so it
-            regularises. None lets held-out rows choose it.
-        units: Set by `fit`, in the copy that is `mixture.components.model`.
+    Parameters
+    ----------
+    amplitude : float, optional
+        In the targets' units. It bounds the total bending of the fitted function, so it
+        regularises. None lets held-out rows choose it.
+    units : Units, optional
+        Set by `fit`, in the copy that is `mixture.components.model`.
+
+    Examples
+    --------
+    >>> x = np.linspace(-1, 1, 200)
+    >>> ds.fit(ds.Neuron(), x, x**2, max_steps=5, random_state=0).predict([0.5]).round(2)
+    array([0.25])
     """
 
     amplitude: float | None = None
@@ -52,7 +62,22 @@ class Neuron(BoundedModel):
 
     @staticmethod
     def grid(offsets: int, shape: Any = "gaussian", inputs: int = 1, directions: int = 16) -> Basis:
-        """A basis for one output: both signs of `offsets` components along each direction."""
+        """A basis for one output: both signs of each offset along each direction.
+
+        Parameters
+        ----------
+        offsets : int
+            The number of evenly spaced offsets `b`.
+        shape : str, Envelope or frozen SciPy distribution, default "gaussian"
+        inputs : int, default 1
+            The number of columns of `X`.
+        directions : int, default 16
+            The number of directions `ω`. One input has only one.
+
+        Returns
+        -------
+        Basis
+        """
         return signed_grid(offsets, shape, inputs, directions)
 
     @property
@@ -94,7 +119,7 @@ class Neuron(BoundedModel):
         outputs = np.shape(y)[1:]
         if self.units is not None:
             outputs = self.units.level.shape
-        elif isinstance(loss, Softmax) and y is not None:
+        elif loss.takes_labels and y is not None:
             # A class may be absent. Labels that are no class numbers are refused by the loss.
             present = np.flatnonzero(np.isin(np.arange(max(np.size(y), 1000)), y))
             outputs = (int(present.max(initial=1)) + 1,)
@@ -107,7 +132,7 @@ class Neuron(BoundedModel):
         return RidgeSearch(self, rows, rng)
 
     def stages(self, fold: Fold) -> Iterator[Stage]:
-        """Rounds of search. Grids do not depend on the targets, so every row can judge them."""
+        """Rounds of search. Those on a grid are also validated by leaving out each training row."""
         train, held, split = fold.train, fold.held_out, fold.all_rows is not None
         if (share := MOST_ROWS / len(fold.all_rows or train)) < 1:
             held = held.split(share, fold.rng)[1] if held and split else held

@@ -8,10 +8,10 @@ import numpy as np
 
 from distspace.basis import Basis
 from distspace.basis.envelopes import Envelope, Gaussian
-from distspace.models.bounded.integrated import BasisComponents, distinct_rows
-from distspace.models.neuron.table import PIECES_PER_SCALE, TERMS, RidgeTable
+from distspace.models.bounded.components import BasisComponents
+from distspace.models.neuron.interpolation import PIECES_PER_SCALE, TERMS, RidgeTable
 from distspace.models.neuron.units import Units
-from distspace.support.arrays import Array, blocks
+from distspace.support.arrays import Array, blocks, distinct_rows
 from distspace.support.stored import stored
 from distspace.support.threads import thread_map
 
@@ -77,7 +77,7 @@ class RidgeComponents(BasisComponents):
 
     @property
     def movable(self) -> Array:
-        """A lone output's `a` does what the weight does, and a lone input's `ω` what both do."""
+        """With one output `a` stays fixed, and with one input `ω`: they only repeat the weight."""
         movable, units = super().movable, self.model.units
         movable[:, :, 0] &= units.level.size > 1
         movable[:, :, -2] &= len(units.centre) > 1

@@ -11,25 +11,25 @@ from typing import Any
 import numpy as np
 
 from distspace.basis import Basis
-from distspace.losses import Softmax
-from distspace.models.bounded.sliding import slid
 from distspace.models.components import Components
-from distspace.models.neuron.bases import ridge_basis, signed, unit_directions
+from distspace.models.neuron.bases import ridge_basis, signed_basis, unit_directions
 from distspace.models.neuron.ridges import RidgeComponents
 from distspace.models.rows import Rows, Weighed
 from distspace.models.search import Reweigh, Search
 from distspace.support.arrays import Array
 
 FIRST_SCALE, SCALE_RATIO = 0.6, 0.8
-FIRST_AMPLITUDE, LAST_AMPLITUDE = 4.0, 1e6  # a larger one would leave the solver no digits
+FIRST_AMPLITUDE, LAST_AMPLITUDE = 4.0, 1e6  # larger columns would cancel to round-off
 LAST_STAGE = 27
-MARGIN = 2  # scales by which offsets pass the data
+MARGIN = 2  # a grid's offsets extend this many scales beyond the data
 LARGEST_GRID, MOST_ENTRIES = 4000, 1 << 26
-MOST_COMPONENTS = {False: 1200, True: 600}  # by whether the fit already has four digits
-CLIMBERS, CLIMBS = 48, 20
+# A solve costs the cube of the mixture's size, so growth ends at this many components;
+# sooner once the loss is below PRECISE times that of a constant, when little is left to gain.
+MOST_COMPONENTS, MOST_IF_PRECISE, PRECISE = 1200, 600, 1e-8
+ASCENT_STARTS, ASCENT_STEPS = 48, 20
 STAGE_PER_ASCENT = 0.5
 FEW_PARAMETERS = 12  # with more, sliding costs more than the rounds that it saves
-MOST_LINES = 64
+MOST_LINES = 64  # inputs × outputs up to which each input gets a linear component
 MOST_ROWS = 50_000  # that components are grown on; the last solve takes all
 
 
@@ -67,44 +67,45 @@ class RidgeSearch(Search):
         return self.join(earlier, self.first())
 
     def propose(self, current: Weighed, seconds_left: float) -> Components | None:
-        # A small mixture is cheap, and may only be waiting for the target's frequency.
+        # An oscillation gains nothing until ridges are narrow enough: wait, while that is cheap.
         self.patience = 2 * LAST_STAGE if len(current.weights) < 40 else 3 if self.on_grids else 4
         self.stage += 1 if self.on_grids else STAGE_PER_ASCENT
-        # A solve costs the cube of the mixture's size, which last digits do not justify.
         loss, spread = self.rows.loss, np.array([self.units.size])
         usual = loss.value(np.zeros(1), spread)[0] if loss.of_residual else self.units.size**2
-        most = MOST_COMPONENTS[bool(current.loss < 1e-8 * usual)]
+        most = MOST_IF_PRECISE if current.loss < PRECISE * usual else MOST_COMPONENTS
         constant = not np.ptp(self.rows.y, axis=0).any()
         if self.stage > LAST_STAGE or len(current.weights) > most or constant:
             return None
-        return self._paired(self._grid() or self._ascent(current))
+        return self._paired(self._grid() or self._find_ridges(current))
 
     def join(self, old: Components, new: Components) -> Components:
         assert isinstance(old, RidgeComponents)
         assert isinstance(new, RidgeComponents)
         amplitude = max(old.model.amplitude, new.model.amplitude)
-        first, second = (self._weakened(c.basis, c.model.amplitude / amplitude) for c in (old, new))
+        first, second = (
+            self._scale_outputs(c.basis, c.model.amplitude / amplitude) for c in (old, new)
+        )
         return RidgeComponents(replace(self.model, amplitude=amplitude), first | second)
 
     def slide(self, current: Weighed, reweigh: Reweigh) -> Weighed:
-        # Class labels say too little of where a ridge lies to repay the cost.
-        labels = isinstance(self.rows.loss, Softmax)
+        # Class labels are too noisy for moving the ridges to be worth its cost.
+        labels = self.rows.loss.takes_labels
         if self.on_grids or labels or self.inputs + self.outputs > FEW_PARAMETERS:
             return current
-        return slid(current, reweigh, self.rng, steps=2)
+        return current.components.slide(current, reweigh, self.rng, steps=2)
 
     def estimated_gap(self, current: Weighed) -> float:
         assert isinstance(current.components, RidgeComponents)
-        directions, offsets, pull = self._climbed(current, 0.01)
+        directions, offsets, correlation = self._ascend(current, 0.01)
         # The extreme neurons lie on the faces of the box.
         stretch = 1 / np.abs(directions).max(axis=1)
-        extreme = -np.sign(pull), directions * stretch[:, None], offsets * stretch
+        extreme = -np.sign(correlation), directions * stretch[:, None], offsets * stretch
         columns = current.components.evaluate(
             ridge_basis(*extreme, 0.0, "point").centres, current.rows.X
         )
         return current.gap_to(current.gradient(columns).min())
 
-    def _weakened(self, basis: Basis, factor: float) -> Basis:
+    def _scale_outputs(self, basis: Basis, factor: float) -> Basis:
         centres = basis.centres.copy()
         centres[:, : self.outputs] *= factor
         return replace(basis, centres=centres)
@@ -114,7 +115,7 @@ class RidgeSearch(Search):
         wanted = min(FIRST_AMPLITUDE * self.amplitude_ratio**self.stage, LAST_AMPLITUDE)
         wanted *= self.units.size
         amplitude = self.model.amplitude or wanted
-        basis = self._weakened(basis, min(1, wanted / amplitude))
+        basis = self._scale_outputs(basis, min(1, wanted / amplitude))
         return RidgeComponents(replace(self.model, amplitude=amplitude), basis)
 
     def _with_lines(self, directions: Array, offsets: Any) -> Basis:
@@ -123,7 +124,7 @@ class RidgeSearch(Search):
         lines = np.eye(sloped + 1, self.inputs, k=-1)
         directions = np.concatenate([directions, lines])
         offsets = np.concatenate([offsets, np.full(len(lines), self.model.bounds[-1, 0])])
-        return signed(directions, offsets, self.scale, "gaussian", self.outputs)
+        return signed_basis(directions, offsets, self.scale, "gaussian", self.outputs)
 
     def _grid(self) -> Basis | None:
         """Ridges one scale apart in offset, and about as close in angle; None if too many."""
@@ -144,14 +145,14 @@ class RidgeSearch(Search):
         offsets = np.concatenate([np.linspace(*e) for e in zip(low, high, counts, strict=True)])
         return self._with_lines(directions.repeat(counts, axis=0), offsets)
 
-    def _ascent(self, current: Weighed) -> Basis:
-        directions, offsets, pull = self._climbed(current, self.scale)
-        a = -pull / np.maximum(np.abs(pull).max(axis=1, keepdims=True), 1e-300)
+    def _find_ridges(self, current: Weighed) -> Basis:
+        directions, offsets, correlation = self._ascend(current, self.scale)
+        a = -correlation / np.maximum(np.abs(correlation).max(axis=1, keepdims=True), 1e-300)
         scales = self.scale * _radii((self.standard - self.standard.mean(axis=0)) @ directions.T)
         found = ridge_basis(a, directions, offsets, scales, "gaussian")
         return found | self._with_lines(np.zeros((0, self.inputs)), [])
 
-    def _climbed(self, current: Weighed, scale: float) -> tuple[Array, Array, Array]:
+    def _ascend(self, current: Weighed, scale: float) -> tuple[Array, Array, Array]:
         """Unit directions and offsets that locally maximise the norm of `Σ J'·max(ω·x̃ − b, 0)`.
 
         Also that sum, one for each output. The bend is smoothed by a parabola, which is cheap.
@@ -162,11 +163,11 @@ class RidgeSearch(Search):
         slope = (slope / (np.abs(slope).max() or 1)).astype(np.float32)
         mean = standard.mean(axis=0)
         centred = np.column_stack([standard - mean, -np.ones(len(standard))]).astype(np.float32)
-        # Each climber starts as the plane through one row, facing another.
-        one, other = centred[self.rng.integers(len(centred), size=(2, CLIMBERS)), :-1]
+        # Each ascent starts from the plane through one random row, facing another.
+        one, other = centred[self.rng.integers(len(centred), size=(2, ASCENT_STARTS)), :-1]
         directions = other - one + 1e-3 * self.rng.normal(size=one.shape)
         planes = np.column_stack([directions, (directions * one).sum(axis=1)]).astype(np.float32)
-        for climb in range(CLIMBS + 1):
+        for step in range(ASCENT_STEPS + 1):
             planes /= np.linalg.norm(planes[:, :-1], axis=1, keepdims=True) + 1e-30
             z = centred[:, :-1] @ planes[:, :-1].T
             radii = _radii(z)
@@ -177,17 +178,17 @@ class RidgeSearch(Search):
             gate = np.clip(z, 0, 2) / 2
             z -= gate
             z *= gate
-            pull = half[:, None] * (z.T @ slope)
-            if climb < CLIMBS:
-                gate *= np.dot(slope, pull.T, out=z)
-                rise = gate.T @ centred
-                along = (rise * planes)[:, :-1].sum(axis=1, keepdims=True)
-                rise[:, :-1] -= along * planes[:, :-1]
-                rise /= np.linalg.norm(rise, axis=1, keepdims=True) + 1e-30
-                rise[:, -1] *= radii
-                planes += 0.4 * 0.85**climb * rise
+            correlation = half[:, None] * (z.T @ slope)
+            if step < ASCENT_STEPS:
+                gate *= np.dot(slope, correlation.T, out=z)
+                ascent = gate.T @ centred
+                along = (ascent * planes)[:, :-1].sum(axis=1, keepdims=True)
+                ascent[:, :-1] -= along * planes[:, :-1]
+                ascent /= np.linalg.norm(ascent, axis=1, keepdims=True) + 1e-30
+                ascent[:, -1] *= radii
+                planes += 0.4 * 0.85**step * ascent
         directions = planes[:, :-1].astype(np.float64)
-        return directions, planes[:, -1] + directions @ mean, pull.astype(np.float64)
+        return directions, planes[:, -1] + directions @ mean, correlation.astype(np.float64)
 
 
 def _radii(z: Array) -> Array:

@@ -5,8 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from distspace.losses import LOSSES, Poisson
-from distspace.models.neuron.table import FARTHEST
+from distspace.models.neuron.interpolation import FARTHEST
 from distspace.models.rows import Rows
 from distspace.support.arrays import Array, require_array
 from distspace.support.stored import stored
@@ -15,19 +14,12 @@ from distspace.support.stored import stored
 @stored("neuron-units")
 @dataclass(frozen=True, eq=False)
 class Units:
-    """Where the inputs and the targets lie.
+    """Where the inputs and the targets lie."""
 
-    Attributes:
-        centre: (d,), the middle of each input's range.
-        radius: (d,), half of each range.
-        level: () or (outputs,), the prediction of a neuron that is off.
-        size: The spread of the targets about `level`.
-    """
-
-    centre: Array
-    radius: Array
-    level: Array
-    size: float
+    centre: Array  # (d,), the middle of each input's range
+    radius: Array  # (d,), half of each range
+    level: Array  # () or (outputs,), the prediction of a neuron that is off
+    size: float  # the spread of the targets about `level`
 
     def __post_init__(self) -> None:
         require_array("centre", self.centre, np.float64, (None,))
@@ -47,9 +39,10 @@ class Units:
         low = np.maximum(halves.min(axis=0), first - fence)
         high = np.minimum(halves.max(axis=0), last + fence)
         level, size = np.zeros(outputs), 1.0
-        if isinstance(rows.loss, Poisson):
-            level = np.log(np.maximum(rows.shares @ rows.y, 1e-6))
-        elif rows.loss.of_residual or rows.loss.name not in LOSSES:
+        if rows.loss.response(np.zeros((1, 2))).any():  # logits or log-rates, which have no unit
+            if not rows.loss.takes_labels:
+                level = rows.loss.start(rows.y, rows.weights, outputs)
+        else:
             level = rows.shares @ rows.y
             size = float(np.sqrt(np.mean(rows.shares @ (rows.y - level) ** 2))) or 1.0
         radius = np.where(high > low, high - low, np.maximum(np.abs(high), 1))

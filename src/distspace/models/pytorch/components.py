@@ -28,29 +28,21 @@ class Networks(Components):
     """Component `i` is uniform over `draws[i]` networks, which its seed makes again when needed.
 
     Its column is therefore exact, and the weights are solved for just the networks that predict.
-
-    Attributes:
-        model: The `Network`; `load` gives a `TorchModel` or a module instead.
-        link: What is averaged: the module's outputs, or their softmax.
-        parameters: The parameters that vary, each stacked over the centres.
-        buffers: The module's buffers, likewise: each centre has its own batch-norm statistics.
-        fixed: The other parameters, so that a file needs nothing of the module but its code.
-        centres: Which centre each component has.
-        kinds: Each component's `Kind`.
-        scales: (components, parameter tensors): standard deviations, or rates of dropping.
-        device: Where to run, if not on the model's own device.
     """
 
-    model: Any
-    link: Link
-    parameters: dict[str, Array]
+    model: Any  # the `Network`; `load` gives a `TorchModel` or a module instead
+    link: Link  # what is averaged: the module's outputs, or their softmax
+    parameters: dict[str, Array]  # the parameters that vary, each stacked over the centres
+    # The module's buffers, likewise: each centre has its own batch-norm statistics.
     buffers: dict[str, Array]
+    # The other parameters, so that a file needs nothing of the module but its code.
     fixed: dict[str, Array]
-    centres: Array
-    kinds: Array
-    scales: Array
+    centres: Array  # which centre each component has
+    kinds: Array  # each component's `Kind`
+    scales: Array  # (components, parameter tensors): standard deviations, or rates of dropping
     seeds: Array
     draws: Array
+    # Where to run, if not on the model's own device.
     device: torch.device | None = field(default=None, metadata={"stored": False})
 
     def __post_init__(self) -> None:
@@ -108,14 +100,14 @@ class Networks(Components):
             draws=np.ones(count, np.int64),
         )
 
-    def widened(self, like: Array, kind: Kind, scales: Array, seeds: Array, draws: int) -> Self:
+    def add_noisy(self, like: Array, kind: Kind, scales: Array, seeds: Array, draws: int) -> Self:
         """These components, and then one of `kind` at the centre of each of those in `like`."""
         scales = np.broadcast_to(scales, (len(like), len(self.parameters)))
         same = np.ones_like(like)
         new = (self.centres[like], same * kind.value, scales, seeds, same * draws)
         return self._followed_by(dict(zip(EACH, new, strict=True)))
 
-    def joined(self, other: Self) -> Self:
+    def join(self, other: Self) -> Self:
         """These components, and then those of `other`."""
         stacked = len(next(iter(self.parameters.values())))
         each = {name: getattr(other, name) for name in EACH} | {"centres": other.centres + stacked}

@@ -16,6 +16,12 @@ class Averaged(nn.Module):
         self.members, self.softmax = nn.ModuleList(members), softmax
         self.register_buffer("weights", weights)
 
+    def __add__(self, other: "Averaged") -> "Averaged":
+        if other.softmax != self.softmax:
+            raise TypeError("one module cannot average both probabilities and raw outputs")
+        weights = torch.cat([self.weights, other.weights])
+        return Averaged([*self.members, *other.members], weights, self.softmax).eval()
+
     def forward(self, x: Tensor) -> Tensor:
         # A member may change its input in place.
         outputs = torch.stack([member(x.clone()) for member in self.members], dim=-1)

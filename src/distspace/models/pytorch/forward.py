@@ -52,15 +52,11 @@ def refuse_non_finite(values: Array, rows: Inputs, x: Tensor, cause: str) -> NoR
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """Draw `j` adds `weights[j]` times its output to the sum numbered `sums[j]`.
+    """Draw `j` adds `weights[j]` times its output to the sum numbered `sums[j]`."""
 
-    Attributes:
-        make: The tensors of a range of the draws, stacked along a first axis.
-        fixed: The tensors that all the draws share.
-    """
-
+    # The tensors of a range of the draws, stacked along a first axis.
     make: Callable[[slice], State]
-    fixed: State
+    fixed: State  # the tensors that all the draws share
     sums: Array
     weights: Array
 

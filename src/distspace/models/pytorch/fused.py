@@ -28,19 +28,12 @@ KINDS |= {"batch_norm": kernels.BATCH_NORM, "layer_norm": kernels.LAYER_NORM}
 
 @dataclass(frozen=True, eq=False)
 class Fused:
-    """The tables of one network.
+    """The tables of one network."""
 
-    Attributes:
-        layers: Records of the type `LAYER`.
-        taps: Each layer's (positions, taps), flattened.
-        names: The tensors of a draw, in the order in which the layers place them.
-        products: The multiplications for one row.
-    """
-
-    layers: Array
-    taps: Array
-    names: list[str]
-    products: int
+    layers: Array  # records of the type `LAYER`
+    taps: Array  # each layer's (positions, taps), flattened
+    names: list[str]  # the tensors of a draw, in the order in which the layers place them
+    products: int  # the multiplications for one row
 
     @classmethod
     def of(cls, steps: list[Step], state: Mapping[str, Tensor]) -> Self | None:

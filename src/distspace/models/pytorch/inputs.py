@@ -43,14 +43,11 @@ class Source(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """Some rows of a source.
-
-    Attributes:
-        labels: Class numbers. Given these, a classifier's columns are likelihoods of the labels.
-    """
+    """Some rows of a source."""
 
     source: Source
     rows: Array
+    # Class numbers. Given these, a classifier's columns are likelihoods of the labels.
     labels: Array | None = None
 
     def __len__(self) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from distspace.losses import Loss, Softmax, checked_labels
+from distspace.losses import Loss, checked_labels
 from distspace.models.base import Model
 from distspace.models.components import Components
 from distspace.models.growth import grow_rounds
@@ -36,15 +36,31 @@ class TorchModel(Model):
     With `loss="log_score"` and class numbers `y`, the outputs are logits and the mixture averages
     their softmax. With any other loss it averages the outputs themselves.
 
-    Args:
-        module: Takes one tensor with the rows first; returns (rows,) or (rows, outputs).
-        parameters: The names of the parameters or submodules that vary, in which `*` matches
-            anything. By default, every parameter that requires a gradient.
-        device: Where to run, unless `fit` is told another. By default, where the module is.
-        bf16: Run forward passes in bfloat16. Parameters and sums keep their precision.
-        learning_rate: Adam's, for growth.
-        batch_size: Rows in each step of growth.
-        steps: The most steps for one component. The held-out loss usually stops it sooner.
+    Parameters
+    ----------
+    module : torch.nn.Module
+        Takes one tensor with the rows first; returns (rows,) or (rows, outputs).
+    parameters : str or iterable of str, optional
+        The names of the parameters or submodules that vary, in which `*` matches anything. By
+        default, every parameter that requires a gradient.
+    device : str or torch.device, optional
+        Where to run, unless `fit` is told another. By default, where the module is.
+    bf16 : bool, default False
+        Run forward passes in bfloat16. Parameters and sums keep their precision.
+    learning_rate : float, default 0.003
+        Adam's, for growth.
+    batch_size : int, default 128
+        Rows in each step of growth.
+    steps : int, default 20,000
+        The most steps for one component. The held-out loss usually stops it sooner.
+
+    Examples
+    --------
+    >>> import torch
+    >>> model, X = ds.TorchModel(torch.nn.Linear(3, 2)), torch.randn(20, 3)
+    >>> mix = ds.fit(model, X, X[:, 0] > 0, loss="log_score", basis=model.basis(gaussian=0.1))
+    >>> mix.predict(X).shape
+    (20, 2)
     """
 
     validation = 0.2
@@ -93,15 +109,27 @@ class TorchModel(Model):
 
         A scale is a number, or a mapping from names to numbers for a scale a layer.
 
-        Args:
-            checkpoints: State dicts or modules. By default, the module as it was given.
-            gaussian: Standard deviations, relative to each tensor's root mean square. The noise
-                is truncated at three of them.
-            dropconnect: Rates at which single weights are dropped. A number spares biases.
-            dropout: Rates at which a layer's input units are dropped. A number spares biases and
-                the module's first layer.
-            draws: The networks behind each component that is not a point.
-            random_state: Seeds them.
+        Parameters
+        ----------
+        checkpoints : iterable of state dicts or modules, optional
+            By default, the module as it was given.
+        gaussian : scale or iterable of scales, default ()
+            Standard deviations, relative to each tensor's root mean square. The noise is truncated
+            at three of them.
+        dropconnect : scale or iterable of scales, default ()
+            Rates at which single weights are dropped. A number spares biases.
+        dropout : scale or iterable of scales, default ()
+            Rates at which a layer's input units are dropped. A number spares biases and the
+            module's first layer.
+        draws : int, default 16
+            The networks behind each component that is not a point.
+        random_state : int, numpy.random.Generator or None, default 0
+            Seeds them.
+
+        Returns
+        -------
+        Components
+            For the `basis` argument of `fit`. Its `labels` describe each component.
         """
         require_count("draws", draws, MOST_DRAWS)
         network, names = self.network, self.recipe.names
@@ -127,7 +155,7 @@ class TorchModel(Model):
             several = isinstance(scales, Iterable) and not isinstance(scales, Mapping)
             for scale in scales if several else [scales]:  # type: ignore[union-attr]
                 each = self._by_tensor(scale, usual) * unit
-                basis = basis.widened(every, kind, each, fresh_seeds(len(states), rng), draws)
+                basis = basis.add_noisy(every, kind, each, fresh_seeds(len(states), rng), draws)
         return basis
 
     def prepare(
@@ -142,7 +170,7 @@ class TorchModel(Model):
             raise ValueError(f"X has {len(inputs)} rows, but y has shape {y.shape}")
         profile = self.network.profile(inputs.example, device)
         outputs = profile.outputs
-        if isinstance(loss, Softmax):
+        if loss.takes_labels:
             _require_logits(profile)
         if loss.needs_targets:
             y = _checked_targets(y, outputs, loss)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from distspace.models.pytorch.inputs import sent
-from distspace.models.pytorch.profile import Profile, probed
+from distspace.models.pytorch.profile import Profile, probe
 from distspace.support.stored import UserCode
 
 State: TypeAlias = dict[str, Tensor]
@@ -95,5 +95,5 @@ class Network(UserCode):
                 module = self.copy(device)
                 own = module.state_dict(keep_vars=True)
                 state = {name: own[name] for name in self.parameters | self.buffers}
-                self._profiles[key] = probed(module, state, x, self.bf16)
+                self._profiles[key] = probe(module, state, x, self.bf16)
         return self._profiles[key]

@@ -12,32 +12,21 @@ from torch.func import functional_call
 
 from distspace.models.pytorch.dense import Dense, new_scratch
 from distspace.models.pytorch.fused import Fused
-from distspace.models.pytorch.steps import Call, Recorder, traced
+from distspace.models.pytorch.steps import Call, Recorder, trace_steps
 
 
 @dataclass(frozen=True)
 class Profile:
-    """How a module runs on inputs of one shape.
+    """How a module runs on inputs of one shape."""
 
-    Attributes:
-        outputs: The shape of one row's output.
-        probabilities: Whether the outputs have been through a softmax.
-        width: The most numbers that one row takes in any layer.
-        fused: Its tables, if the CPU kernel runs it.
-        dense: Its steps, if they are all linear layers or elementwise.
-        batchable: Whether `vmap` runs it over many draws, without a slow fallback.
-        channels_last: Whether to lay images out so, which makes pooling several times faster.
-        overwrites: Whether it changes its input in place.
-    """
-
-    outputs: tuple[int, ...]
-    probabilities: bool
-    width: int
-    fused: Fused | None
-    dense: Dense | None
-    batchable: bool
-    channels_last: bool
-    overwrites: bool
+    outputs: tuple[int, ...]  # the shape of one row's output
+    probabilities: bool  # whether the outputs have been through a softmax
+    width: int  # the most numbers that one row takes in any layer
+    fused: Fused | None  # its tables, if the CPU kernel runs it
+    dense: Dense | None  # its steps, if they are all linear layers or elementwise
+    batchable: bool  # whether `vmap` runs it over many draws, without a slow fallback
+    channels_last: bool  # whether to lay images out so, which makes pooling several times faster
+    overwrites: bool  # whether it changes its input in place
 
     def arranged(self, x: Tensor) -> Tensor:
         """`x`, ready to be given to the module once."""
@@ -46,7 +35,7 @@ class Profile:
         return x.clone() if self.overwrites else x
 
 
-def probed(module: nn.Module, state: dict[str, Tensor], x: Tensor, bf16: bool) -> Profile:
+def probe(module: nn.Module, state: dict[str, Tensor], x: Tensor, bf16: bool) -> Profile:
     """The profile of `module`, whose own tensors are `state`. Each way is tried on two draws."""
     given = x.clone()
     output, calls = _recorded(module, given)
@@ -71,7 +60,7 @@ def probed(module: nn.Module, state: dict[str, Tensor], x: Tensor, bf16: bool) -
     overwrites = given._version > 0
     pair = {name: torch.stack([tensor, tensor]) for name, tensor in state.items()}
     names = {id(tensor): name for name, tensor in state.items()}
-    steps = [] if overwrites else traced(calls, given, output, names)
+    steps = [] if overwrites else trace_steps(calls, given, output, names)
     fused = Fused.of(steps, state) if x.is_cpu and x.dtype == torch.float32 and not bf16 else None
     if fused and not works(partial(compiled, fused)):
         fused = None

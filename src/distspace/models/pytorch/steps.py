@@ -48,31 +48,27 @@ class Earlier(int):
 
 
 class Step(NamedTuple):
-    """A call without its tensors.
-
-    Attributes:
-        args: The first is an `Earlier`. Those that `LAYERS` names have moved to the next two.
-        tensors: The parameters and buffers that it takes: their names, by the argument's.
-        takes: The shape of one row of the first argument.
-        gives: The shape of one row of the result.
-        last: Whether no later step needs the first argument.
-    """
+    """A call without its tensors."""
 
     name: str
     function: Callable[..., Tensor]
+    # The first is an `Earlier`. Those that `LAYERS` names have moved to the next two.
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    # The parameters and buffers that it takes: their names, by the argument's.
     tensors: dict[str, str]
-    takes: torch.Size
-    gives: torch.Size
-    last: bool = False
+    takes: torch.Size  # the shape of one row of the first argument
+    gives: torch.Size  # the shape of one row of the result
+    last: bool = False  # whether no later step needs the first argument
 
     @property
     def sources(self) -> list[Earlier]:
         return [part for part in self.args if isinstance(part, Earlier)]
 
 
-def traced(calls: list[Call], x: Tensor, output: Tensor, names: Mapping[int, str]) -> list[Step]:
+def trace_steps(
+    calls: list[Call], x: Tensor, output: Tensor, names: Mapping[int, str]
+) -> list[Step]:
     """The steps from `x` to `output`, or none. `names` has the module's tensors by `id`."""
     known, steps = {id(x): Earlier(0)}, []
     for name, function, args, kwargs, result in calls:

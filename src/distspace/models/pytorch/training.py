@@ -42,21 +42,22 @@ class Recipe:
 
 
 @dataclass(frozen=True, eq=False)
-class Partner:
-    """The current mixture, which a new network `u` is to join with the weight `share`.
+class JointObjective:
+    """What a new network `u` minimises, if it is to join the mixture with the weight `share`.
 
-    The objective is `(1 − trust)·J[u] + trust/share·J[(1 − share)·prediction + share·u]`.
+    The objective is `(1 − t)·J[u] + t/share·J[(1 − share)·prediction + share·u]`, where `t` is
+    `joint_weight` and `prediction` is the mixture's.
     """
 
     prediction: Array
     share: float
-    trust: float
+    joint_weight: float
 
     def gradient(self, rows: Rows, batch: Array, own: Array) -> Array:
         """Each row's derivative of the objective in `u`, for the rows numbered in `batch`."""
         y, joint = rows.y[batch], (1 - self.share) * self.prediction[batch] + self.share * own
         alone, together = rows.loss.gradient(y, own), rows.loss.gradient(y, joint)
-        return (1 - self.trust) * alone + self.trust * together
+        return (1 - self.joint_weight) * alone + self.joint_weight * together
 
 
 class _Adam:
@@ -72,14 +73,14 @@ class _Adam:
 class Trainer:
     """Adam on the centre and on one log-spread a tensor, from the module as it was given.
 
-    Left alone the spreads would fall to zero, so `coldness·KL(component ‖ prior)` is added, where
+    Left alone the spreads would fall to zero, so `kl_weight·KL(component ‖ prior)` is added, where
     the prior is a Gaussian of spread `PRIOR_SPREAD` at the same centre.
     """
 
     def __init__(
-        self, recipe: Recipe, rows: Rows, partner: Partner, rng: np.random.Generator
+        self, recipe: Recipe, rows: Rows, objective: JointObjective, rng: np.random.Generator
     ) -> None:
-        self.recipe, self.rows, self.partner, self.rng = recipe, rows, partner, rng
+        self.recipe, self.rows, self.objective, self.rng = recipe, rows, objective, rng
         self.module = _for_training(recipe)
         self.live = [self.module.get_parameter(name) for name in recipe.names]
         self.centre = torch.cat([tensor.detach().flatten() for tensor in self.live])
@@ -112,7 +113,7 @@ class Trainer:
             for batch, (inputs, x) in zip(batches, self.rows.X.batches(batches), strict=True):
                 yield batch, inputs, x
 
-    def advance(self, steps: int, decay: float, coldness: float, deadline: float) -> None:
+    def advance(self, steps: int, decay: float, kl_weight: float, deadline: float) -> None:
         """Take `steps` steps, or as many as start before `deadline`, and at least one."""
         network, device = self.recipe.network, self.recipe.device
         self.sizes.copy_(torch.stack([mean.norm() for mean in self.means]) / self.counts.sqrt())
@@ -120,7 +121,7 @@ class Trainer:
         kept = max(1 - self.recipe.learning_rate * decay, 0.5)
         stop = self.steps + steps
         while self.steps < stop:
-            settings = [coldness, kept, AVERAGING / (self.steps + AVERAGING)]
+            settings = [kl_weight, kept, AVERAGING / (self.steps + AVERAGING)]
             try:
                 batch, rows, x = next(self._batches)
                 inputs = [
@@ -143,9 +144,9 @@ class Trainer:
 
     def _slope(self, batch: Array, inputs: Inputs, x: Tensor, values: Tensor) -> Tensor:
         """`∂J/∂values`, from the loss's own NumPy code, so that any `Loss` can train a network."""
-        own = to_numpy(values).astype(np.float64).reshape(-1, *self.partner.prediction.shape[1:])
+        own = to_numpy(values).astype(np.float64).reshape(-1, *self.objective.prediction.shape[1:])
         with np.errstate(all="ignore"):
-            slope = self.partner.gradient(self.rows, batch, own)
+            slope = self.objective.gradient(self.rows, batch, own)
         if not np.isfinite(own + slope).all():
             refuse_non_finite(own + slope, inputs, x, "training diverged; lower learning_rate")
         slope *= per_row(self.rows.shares[batch] * len(self.rows) / len(batch), slope)
@@ -155,7 +156,7 @@ class Trainer:
     def _step(self, module: Function, inputs: list[Tensor], slope: Function) -> None:
         """Only `slope` leaves the device. All that varies is in `inputs`, or changes in place."""
         network = self.recipe.network
-        x, noise, (coldness, kept, rate), *labels = inputs
+        x, noise, (kl_weight, kept, rate), *labels = inputs
         spread = self.log_spread.exp()
         scales, noises = spread * self.sizes, noise.split(self.lengths)
         for live, mean, z, scale in zip(self.live, self.means, noises, scales, strict=True):
@@ -171,7 +172,7 @@ class Trainer:
         # ∂J/∂μ = ∂J/∂w;  ∂J/∂log σ = σ·⟨∂J/∂w, z⟩;  ∂KL/∂log σ = count·(σ²/σ_prior² − 1)
         flat = [gradient.flatten() for gradient in gradients]
         along = torch.stack(list(map(torch.dot, flat, noises)))
-        pull = coldness * self.counts * ((spread / PRIOR_SPREAD) ** 2 - 1)
+        pull = kl_weight * self.counts * ((spread / PRIOR_SPREAD) ** 2 - 1)
         torch.cat(flat, out=self.adams[0].gradient)
         torch.addcmul(pull, scales, along, out=self.adams[1].gradient)
 

@@ -13,7 +13,7 @@ from distspace.fitting.data import Data
 from distspace.losses import Loss
 from distspace.mixture import Mixture
 from distspace.models.base import Model
-from distspace.models.bounded.integrated import Parametric
+from distspace.models.bounded.parametric import Parametric
 from distspace.models.bounded.product import Product
 from distspace.solver import LikelihoodError
 from distspace.solver.inputs import checked_weights
@@ -34,7 +34,7 @@ class _Sweep:
         return self.block_gap, sum(int(np.count_nonzero(f)) for f in self.product.factors), None
 
 
-def factorised(
+def fit_blockwise(
     model: Model, basis: ProductBasis, data: Data, init: Any, context: Context
 ) -> Mixture:
     """Sweep over the blocks until a sweep gains nothing.
@@ -55,19 +55,19 @@ def factorised(
     factors = tuple(checked_weights("init", *pair, None) for pair in zip(init, sizes, strict=True))
     tol = context.tolerance(1e-4)
 
-    def scored(product: Product) -> _Sweep:
+    def score(product: Product) -> _Sweep:
         return _Sweep(product, data.solve(product.columns, np.ones(1), max_steps=0).loss)
 
-    def improved(state: _Sweep, factor: int) -> tuple[_Sweep, float]:
+    def improve(state: _Sweep, factor: int) -> tuple[_Sweep, float]:
         weights, seed = state.product.factors[factor], int(context.rng.integers(1 << 32))
-        columns_of = partial(_linearised, state.product, factor, seed, data.rows.loss)
+        columns_of = partial(_linearise, state.product, factor, seed, data.rows.loss)
         target = data.solve(columns_of, None, tol=tol / 10)
         gap = max(state.loss - target.loss, 0) + target.gap
         for share in (1, 0.5, 0.25, 0.1):
             trial = list(state.product.factors)
             trial[factor] = (1 - share) * weights + share * target.weights
             with suppress(LikelihoodError):  # an infinite loss
-                moved = scored(replace(state.product, factors=tuple(trial)))
+                moved = score(replace(state.product, factors=tuple(trial)))
                 if moved.loss < state.loss:
                     return moved, gap
         return state, gap
@@ -75,20 +75,20 @@ def factorised(
     def sweep(before: _Sweep) -> _Sweep:
         state, largest = before, 0.0
         for factor in range(len(sizes)):
-            state, gap = improved(state, factor)
+            state, gap = improve(state, factor)
             largest = max(largest, gap)
             if context.clock.seconds_left() == 0:
                 return replace(state, block_gap=largest)
         settled = before.loss - state.loss <= tol * abs(state.loss)
         return replace(state, block_gap=largest, converged=settled)
 
-    last, status = context.run(scored(Product(model, basis, factors, model.nodes)), sweep, SWEEPS)
+    last, status = context.run(score(Product(model, basis, factors, model.nodes)), sweep, SWEEPS)
     context.warn_if_cut_short(status)
     stopped = REASONS.get(status, "no single block gains more")
     mixture = Mixture(last.product, np.ones(1), last.loss, stopped=stopped, history=context.history)
     return mixture.measured_on(data.rows)
 
 
-def _linearised(product: Product, factor: int, seed: int, loss: Loss, X: Any) -> Array:
-    columns = product.linearised(factor, seed, X)
+def _linearise(product: Product, factor: int, seed: int, loss: Loss, X: Any) -> Array:
+    columns = product.linearise(factor, seed, X)
     return columns if loss.needs_targets else np.maximum(columns, 0)  # it may dip below zero

@@ -10,7 +10,16 @@ from typing import Generic, Protocol, TypeVar
 
 
 class ConvergenceWarning(UserWarning):
-    """An iteration stopped before it reached its tolerance."""
+    """`solve` or `fit` stopped before it reached its tolerance. The message says what to try.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     solution = ds.solve([[0.0, 4.0]], [1.0], max_steps=0)
+    >>> caught[0].category is ds.ConvergenceWarning
+    True
+    """
 
 
 class Status(enum.Enum):
@@ -24,7 +33,7 @@ class Status(enum.Enum):
 
 
 class Iterate(Protocol):
-    """What the driver reads from a method's state."""
+    """What `iterate` reads from a method's state."""
 
     @property
     def loss(self) -> float: ...

@@ -20,21 +20,13 @@ _TO_COEFFICIENTS = np.linalg.inv(np.vander(_NODES))
 
 @dataclass(frozen=True, eq=False)
 class RidgeTable:
-    """Piecewise polynomials, one for each direction, which continue as straight lines.
+    """Piecewise polynomials, one for each direction, which continue as straight lines."""
 
-    Attributes:
-        planes: (directions, d + 1), giving a row's place in units of pieces.
-        starts: Where each direction's pieces begin in `coefficients`, then their total.
-        coefficients: (outputs, pieces, TERMS), highest power first.
-        scaling: (2, d), the centre and the radius in `x̃ = (x − centre)/radius`.
-        level: (outputs,), a constant.
-    """
-
-    planes: Array
-    starts: Array
-    coefficients: Array
-    scaling: Array
-    level: Array
+    planes: Array  # (directions, d + 1), giving a row's place in units of pieces
+    starts: Array  # where each direction's pieces begin in `coefficients`, then their total
+    coefficients: Array  # (outputs, pieces, TERMS), highest power first
+    scaling: Array  # (2, d), the centre and the radius in `x̃ = (x − centre)/radius`
+    level: Array  # (outputs,), a constant
 
     @classmethod
     def of(
@@ -66,7 +58,7 @@ class RidgeTable:
         pieces = self.planes, self.starts, self.coefficients
 
         def fill(rows: slice) -> None:
-            part = np.require(X[rows], requirements=["C", "W"])  # so one compilation
+            part = np.require(X[rows], requirements=["C", "W"])  # one array type to compile for
             scratch = np.empty((X.shape[1] + 1, _STRIP))
             _add_pieces(part, self.scaling, *pieces, scratch, result[rows])
 

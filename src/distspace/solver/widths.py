@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from distspace.losses import Loss
-from distspace.solver.rows import Rows, Shard, mean_target
+from distspace.solver.objective import Objective, Shard, mean_target
 from distspace.solver.tiles import tile_of
 from distspace.support.arrays import Array
 
@@ -18,12 +18,12 @@ Result = TypeVar("Result")
 
 BINS_PER_OCTAVE = 8
 REACH = 40 * BINS_PER_OCTAVE  # bins each side of the mean; a smaller error is round-off
-NARROWINGS = 2
-NARROWEST = 0.01  # of the unit before: errors can shrink along with the width
+MAX_RETRIES = 2
+MIN_SHRINK = 0.01  # a retry's unit is at least this share of the last one
 EXACT = 1e-9  # of the unit: with errors this small, the width no longer matters
 
 
-def narrowed(
+def tune_width(
     loss: Loss,
     unit: float,
     attempt: Callable[[Loss, Result | None], Result],
@@ -36,43 +36,43 @@ def narrowed(
     """
     unit = unit if 0 < unit < np.inf else 1.0  # all is zero, or the attempt will name a bad value
     result = attempt(loss.in_unit(unit), None)
-    for _ in range(NARROWINGS):
+    for _ in range(MAX_RETRIES):
         error = error_of(result)
         if not EXACT * unit < error < unit / loss.unit_slack:
             break
-        unit = max(error, NARROWEST * unit)
+        unit = max(error, MIN_SHRINK * unit)
         result = attempt(loss.in_unit(unit), result)
     return result
 
 
-def first_unit(rows: Rows) -> float:
+def first_unit(objective: Objective) -> float:
     """The typical error of the best column, or the targets' mean deviation if that is less."""
-    means = rows.total(_column_errors)
+    means = objective.total(_column_errors)
     best = means.argmin()
-    error = _median(rows, (np.arange(len(means)) == best).astype(np.float64), means[best])
-    centre = rows.total(mean_target)[0]
-    spread = float(rows.total(_deviation, centre)[0])
+    error = _median(objective, (np.arange(len(means)) == best).astype(np.float64), means[best])
+    centre = objective.total(mean_target)[0]
+    spread = float(objective.total(_deviation, centre)[0])
     if spread > 1e-12 * np.abs(centre).max():
         return min(error or spread, spread)
     return error or float(means.max())  # the targets are all the same
 
 
-def typical_error(rows: Rows, weights: Array) -> float:
+def typical_error(objective: Objective, weights: Array) -> float:
     """The weighted median of the absolute errors that are not zero, to within 5%; or else zero."""
-    return _median(rows, weights, rows.total(_mean_error, weights)[0])
+    return _median(objective, weights, objective.total(_mean_error, weights)[0])
 
 
-def _median(rows: Rows, weights: Array, mean: float) -> float:
+def _median(objective: Objective, weights: Array, mean: float) -> float:
     if not 0 < mean < np.inf:  # the solve reports what is not finite
         return 0.0
-    below = np.cumsum(rows.total(_histogram, weights, mean)[1:])
+    below = np.cumsum(objective.total(_histogram, weights, mean)[1:])
     middle = 1 + np.searchsorted(below, (0.5 - 1e-9) * below[-1])  # round-off must not break a tie
     return float(mean * 2 ** ((middle - REACH) / BINS_PER_OCTAVE))
 
 
 def _errors(shard: Shard, rows: slice, weights: Array) -> Array:
     """`|Ψα − y|`, (N, outputs)."""
-    y, prediction, _ = shard.predicted(rows, tile_of(shard.columns, rows), weights)
+    y, prediction, _ = shard.predict(rows, tile_of(shard.columns, rows), weights)
     return np.asarray(np.abs(prediction - y).reshape(len(y), -1))
 
 

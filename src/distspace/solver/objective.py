@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from distspace.losses import Loss
-from distspace.solver.tiles import Tile, dense, flattened, tile_of
+from distspace.solver.tiles import Tile, dense, flatten, tile_of
 from distspace.support.arrays import Array, per_row
 from distspace.support.threads import thread_map
 
@@ -18,12 +18,12 @@ TILE_ENTRIES = 1 << 19  # read twice in a row, so it should stay in the cache
 TILE_ROWS = 1 << 15
 BLOCK_ENTRIES = 1 << 17
 SAMPLE_ENTRIES = 1 << 23
-THREADED_ENTRIES = 1 << 19  # a shorter pass is over before a second thread has woken
+THREADED_ENTRIES = 1 << 19  # on fewer entries, starting a thread costs more than it saves
 MAX_SPANS = 16
 
 
-class Rows(Protocol):
-    """All that the solver knows of the data, wherever it lies."""
+class Objective(Protocol):
+    """The loss as a sum over rows, which are in a `Shard` or on a cluster."""
 
     @property
     def loss(self) -> Loss: ...
@@ -31,11 +31,11 @@ class Rows(Protocol):
     @property
     def shape(self) -> tuple[int, ...]: ...
 
-    def with_loss(self, loss: Loss) -> "Rows":
+    def with_loss(self, loss: Loss) -> "Objective":
         """The same rows, under a loss that takes the same targets."""
 
     def total(self, term: Callable[..., Array], *arguments: Any, width: int = 0) -> Array:
-        """`Σ term(shard, rows, *arguments)` over slices of rows. A term is at most `width²`."""
+        """`Σ term(shard, rows, *arguments)` over slices of rows. A matrix has side `width`."""
 
     def on_sample(self, function: Callable[["Shard"], Array]) -> Array | None:
         """`function` of a small sample of the rows, or None if there are too few for one."""
@@ -116,7 +116,7 @@ class Shard:
         rows = order[(starts + np.append(starts[1:], len(order))) // 2]
         return rows, np.add.reduceat(share, starts) * (self.share[rows] > 0)
 
-    def predicted(self, rows: slice, tile: Tile, weights: Array) -> tuple[Array, Array, Array]:
+    def predict(self, rows: slice, tile: Tile, weights: Array) -> tuple[Array, Array, Array]:
         """The targets and predictions to give the loss, and the centre to take off the columns."""
         support = weights.nonzero()[0]
         zero = np.zeros((rows.stop - rows.start, *self.columns.shape[2:]))
@@ -169,7 +169,7 @@ def entries_of(columns: Any) -> int:
 def gradient_and_loss(shard: Shard, rows: slice, weights: Array) -> Array:
     """`Ψᵀ J'(Ψα)`, up to a constant that the simplex ignores, followed by `J[Ψα]`."""
     tile, share = tile_of(shard.columns, rows), shard.share[rows]
-    y, prediction, centre = shard.predicted(rows, tile, weights)
+    y, prediction, centre = shard.predict(rows, tile, weights)
     slope = shard.loss.gradient(y, prediction) * per_row(share, prediction)
     loss = shard.loss.value(y, prediction) @ share
     if shard.offset:
@@ -186,7 +186,7 @@ def hessian(
         centre = shard.y[rows].copy()
         y = prediction = np.zeros(centre.shape)
     else:
-        y, prediction, centre = shard.predicted(rows, tile, weights)
+        y, prediction, centre = shard.predict(rows, tile, weights)
     if damping:
         loss = Damped(loss, damping)
     root_share = np.sqrt(shard.share[rows])
@@ -195,7 +195,7 @@ def hessian(
         block = tile.scaled(chosen, centre, scale)
     else:
         block = tile.scaled(chosen, centre, root_share)
-        block = flattened(loss.root_hessian_times(y, prediction, block))
+        block = flatten(loss.root_hessian_times(y, prediction, block))
     if not isinstance(block, np.ndarray):
         return np.asarray((block[:, known:].T @ block).toarray())
     new = block[:, known:]

@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 
 from distspace.fitting import fit
 from distspace.mixing.distribution import MixingDistribution, checked_table
-from distspace.mixing.families import KERNELS, Family
 from distspace.mixing.kernels import Kernel
-from distspace.mixing.own import OwnKernel
-from distspace.mixing.summary import merged, summarised
+from distspace.mixing.named_kernels import KERNELS, NamedKernel
+from distspace.mixing.summary import merge_repeats, summarise
+from distspace.mixing.user_kernel import UserKernel
 from distspace.mixture import Mixture
-from distspace.models.bounded.integrated import BasisComponents
+from distspace.models.bounded.components import BasisComponents
 from distspace.support.arrays import Array, Seed, checked_sample_weight
 from distspace.support.partitions import compute_together
 
@@ -34,31 +34,51 @@ def npmle(
 ) -> MixingDistribution:
     """The distribution `ρ` that maximises `Σ log ∫ f(x | w) dρ(w)`. It needs no grid.
 
-    Args:
-        x: The observations, (N,), or (N, p) for `p` parameters that are observed independently.
-        kernel: "normal", `x ~ N(w, scale²)`; "normal_scale", `x ~ N(0, w² + scale²)`; "poisson",
-            `x ~ Poisson(w·exposure)`; "binomial", `x ~ Binomial(trials, w)`; or a function of `w`,
-            (k, p), and `x`, (N, d), that returns log-likelihoods, (N, k).
-        bounds: One (low, high) a parameter. Only a kernel of your own needs them.
-        sample_weight: The rows' weights.
-        tol: Growth ends when rounds raise the mean log-likelihood by less than about this.
-            A fit to a summary of the rows is kept if its estimated gap is under 1,000 times this.
-        max_steps: The most rounds of growth.
-        progress: Show a progress bar, if standard error is a terminal.
-        random_state: Seeds the search.
-        known: The kernel's `scale`, `exposure` or `trials`: one number, one a row, or one an entry.
+    Parameters
+    ----------
+    x : array-like of shape (N,) or (N, p)
+        The observations. With `p` columns, each has a parameter, and is observed independently.
+    kernel : str or callable, default "normal"
+        "normal", `x ~ N(w, scale²)`; "normal_scale", `x ~ N(0, w² + scale²)`; "poisson", `x ~
+        Poisson(w·exposure)`; "binomial", `x ~ Binomial(trials, w)`; or a function of `w`, (k, p),
+        and `x`, (N, d), that returns log-likelihoods, (N, k).
+    bounds : array-like of shape (p, 2), optional
+        One (low, high) a parameter. Only a kernel of your own needs them.
+    sample_weight : array-like of shape (N,), optional
+        The rows' weights.
+    tol : float, default 1e-8
+        Growth ends when rounds raise the mean log-likelihood by less than about this. A fit to a
+        summary of the rows is kept if its estimated gap is under 1,000 times this.
+    max_steps : int, optional
+        The most rounds of growth.
+    progress : bool, default True
+        Show a progress bar, if standard error is a terminal.
+    random_state : int, numpy.random.Generator or None, default 0
+        Seeds the search.
+    **known : float or array-like
+        The kernel's `scale`, `exposure` or `trials`: one number, one a row, or one an entry.
+
+    Returns
+    -------
+    MixingDistribution
+
+    Examples
+    --------
+    >>> prior = ds.npmle([-3.0, 3.0, 3.0, 3.0], scale=0.5)
+    >>> prior.atoms.round(2), prior.weights.round(2)
+    (array([-3.,  3.]), array([0.25, 0.75]))
     """
     if not callable(kernel) and kernel not in KERNELS:
         raise ValueError(f"unknown kernel {kernel!r}; give a function or one of {list(KERNELS)}")
-    model = OwnKernel(function=kernel) if callable(kernel) else KERNELS[kernel]()
+    model = UserKernel(function=kernel) if callable(kernel) else KERNELS[kernel]()
     x, sample_weight, *values = compute_together(x, sample_weight, *known.values())
     known = dict(zip(known, values, strict=True))
     X = checked_table(model, x, known, model.default)
     weight = checked_sample_weight(sample_weight, len(X))
-    X, weight = merged(X[weight > 0], weight[weight > 0])
-    model = model.bounded(X, bounds)
-    grow = partial(_grown, model, tol=tol, progress=progress, random_state=random_state)
-    summary = summarised(model, X, weight) if isinstance(model, Family) else (X, weight)
+    X, weight = merge_repeats(X[weight > 0], weight[weight > 0])
+    model = model.with_bounds(X, bounds)
+    grow = partial(_grow_atoms, model, tol=tol, progress=progress, random_state=random_state)
+    summary = summarise(model, X, weight) if isinstance(model, NamedKernel) else (X, weight)
     if len(X) > 500 + 2 * len(summary[0]):
         # Grow on the summary, then weigh and check the atoms on the rows themselves.
         rough = grow(*summary, max_steps=max_steps)
@@ -73,7 +93,7 @@ def npmle(
     return MixingDistribution(mixture, default, flat)
 
 
-def _grown(model: Kernel, X: Array, weight: Array, **options: Any) -> Mixture:
+def _grow_atoms(model: Kernel, X: Array, weight: Array, **options: Any) -> Mixture:
     """The fit, with its atoms in order and its loss in the likelihood's own unit."""
     peaks = model.modes(X)[1]
     for row in X[~np.isfinite(peaks)]:

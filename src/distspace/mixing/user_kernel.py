@@ -18,7 +18,7 @@ ZOOMS = 12
 
 
 @dataclass(frozen=True)
-class OwnCode(UserCode):
+class UserFunction(UserCode):
     function: Callable[[Array, Array], Any]
 
     def __call__(self, w: Array, X: Array) -> Any:
@@ -27,15 +27,15 @@ class OwnCode(UserCode):
 
 @stored("mixing/own")
 @dataclass(frozen=True, eq=False)
-class OwnKernel(Kernel):
+class UserKernel(Kernel):
     """The user's `function(w, X)` of log-likelihoods. Its modes are found by scanning."""
 
     function: Any = None
     n_jobs = 1  # it may not be safe on threads
 
     def __post_init__(self) -> None:
-        if not isinstance(self.function, OwnCode):
-            object.__setattr__(self, "function", OwnCode(self.function))
+        if not isinstance(self.function, UserFunction):
+            object.__setattr__(self, "function", UserFunction(self.function))
 
     def table(self, x: Array, known: Any) -> Array:
         return x.reshape(len(x), -1)
@@ -52,9 +52,9 @@ class OwnKernel(Kernel):
         return values
 
     def modes(self, X: Array) -> tuple[Array, Array]:
-        return self._scanned(X, self.bounds, SCANNED * len(self.bounds), ZOOMS)
+        return self._scan(X, self.bounds, SCANNED * len(self.bounds), ZOOMS)
 
-    def _scanned(self, X: Array, box: Array, count: int, zooms: int) -> tuple[Array, Array]:
+    def _scan(self, X: Array, box: Array, count: int, zooms: int) -> tuple[Array, Array]:
         """Each row's best of `count` points, or of a finer scan if its peak lies between them."""
         span = np.ptp(box, axis=1)
         points = box[:, 0] + span * _unit_points(len(box), count)
@@ -68,7 +68,7 @@ class OwnKernel(Kernel):
         for place in np.unique(best[steep & ~lost]) if zooms else ():
             near = np.flatnonzero(steep & ~lost & (best == place))
             around = np.clip(points[place, :, None] + reach, *self.bounds.T[:, :, None])
-            finer, higher = self._scanned(X[near], around, SCANNED * len(box), zooms - 1)
+            finer, higher = self._scan(X[near], around, SCANNED * len(box), zooms - 1)
             better = higher > peaks[near]
             modes[near[better]], peaks[near[better]] = finer[better], higher[better]
         if lost.any() and zooms == ZOOMS:
@@ -79,10 +79,10 @@ class OwnKernel(Kernel):
                     "them if those lie between the points"
                 )
             for some in np.array_split(np.flatnonzero(lost), 1 + lost.sum() // 256):  # fail early
-                modes[some], peaks[some] = self._scanned(X[some], box, 16 * count, zooms)
+                modes[some], peaks[some] = self._scan(X[some], box, 16 * count, zooms)
         return modes, peaks
 
-    def bounded(self, X: Array, bounds: Any) -> Self:
+    def with_bounds(self, X: Array, bounds: Any) -> Self:
         if bounds is None:
             raise ValueError("a kernel of your own needs bounds, one (low, high) a parameter")
         return replace(self, box=checked_bounds(bounds))

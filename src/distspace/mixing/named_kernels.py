@@ -16,7 +16,7 @@ from distspace.support.stored import stored
 LOG_ROOT_TAU = 0.5 * np.log(2 * np.pi)
 
 
-class Family(Kernel):
+class NamedKernel(Kernel):
     """A kernel with a formula for its mode, and with one peak along each axis."""
 
     domain = (-np.inf, np.inf)  # of a parameter
@@ -62,7 +62,7 @@ class Family(Kernel):
         modes = np.clip(self.estimate(x, known), *self.bounds.T)
         return modes, self.log_density(modes, x, known).sum(axis=1)
 
-    def bounded(self, X: Array, bounds: Any) -> Self:
+    def with_bounds(self, X: Array, bounds: Any) -> Self:
         if bounds is None:  # beyond the rows' modes, moving inwards raises every likelihood
             modes = self.estimate(*np.hsplit(X, 2))
             low, high = modes.min(axis=0), modes.max(axis=0)
@@ -74,11 +74,11 @@ class Family(Kernel):
         return replace(self, box=box)
 
 
-KERNELS: dict[str, type[Family]] = {}
+KERNELS: dict[str, type[NamedKernel]] = {}
 
 
-def _registered(name: str) -> Callable[[type[Family]], type[Family]]:
-    def register(cls: type[Family]) -> type[Family]:
+def _registered(name: str) -> Callable[[type[NamedKernel]], type[NamedKernel]]:
+    def register(cls: type[NamedKernel]) -> type[NamedKernel]:
         KERNELS[name] = cls
         return stored(f"mixing/{name}")(cls)
 
@@ -90,7 +90,7 @@ def _require_counts(name: str, values: Array) -> None:
 
 
 @_registered("normal")
-class Normal(Family):
+class Normal(NamedKernel):
     """`x ~ N(w, scale²)`."""
 
     known, default = "scale", 1.0
@@ -112,7 +112,7 @@ class Normal(Family):
 
 
 @_registered("normal_scale")
-class NormalScale(Family):
+class NormalScale(NamedKernel):
     """`x ~ N(0, w² + scale²)`."""
 
     known, default, domain = "scale", 0.0, (0.0, np.inf)
@@ -140,7 +140,7 @@ class NormalScale(Family):
 
 
 @_registered("poisson")
-class Poisson(Family):
+class Poisson(NamedKernel):
     """`x ~ Poisson(w·exposure)`."""
 
     known, default, domain = "exposure", 1.0, (0.0, np.inf)
@@ -160,7 +160,7 @@ class Poisson(Family):
 
 
 @_registered("binomial")
-class Binomial(Family):
+class Binomial(NamedKernel):
     """`x ~ Binomial(trials, w)`."""
 
     known, domain = "trials", (0.0, 1.0)

@@ -1,0 +1,203 @@
+"""Components over bounded parameters, whose columns are found by quadrature."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from distspace.basis import Basis
+from distspace.models.bounded.parametric import Parametric
+from distspace.models.bounded.sliding import slide_components
+from distspace.models.components import Components
+from distspace.models.rows import Weighed
+from distspace.models.search import Reweigh
+from distspace.support.arrays import (
+    BLOCK_ENTRIES,
+    Array,
+    blocks,
+    distinct_rows,
+    require_count,
+    root_mean_square,
+)
+from distspace.support.stored import stored
+
+NODES_BY_AXES = {0: 1, 1: 16, 2: 64, 3: 125}
+SOBOL_NODES = 256
+ERROR_ROWS = 512  # on which the integration error is measured
+MOST_NODES = 1 << 20
+ATOM_WIDTH = 0.01  # a point mass is shown as a hat this wide, as a share of its axis
+
+
+class Integrated(Components):
+    """Components of a `Parametric` model, whose columns are sums over fixed nodes."""
+
+    model: Parametric
+    basis: Any
+    nodes: int | None
+
+    @abstractmethod
+    def fresh_columns(self, X: Array) -> Array:
+        """The columns again, from other and more nodes."""
+
+    @abstractmethod
+    def marginal(self, weights: Array, points: Array, axes: Sequence[int]) -> Array:
+        """The density of `Σ weights_i·φ_i` over `axes`, at `points` of shape (k, len(axes))."""
+
+    @property
+    def parameter_bounds(self) -> Array:
+        return np.asarray(self.basis.bounds)
+
+    def checked_inputs(self, X: Any) -> Array:
+        return self.model.checked_inputs(X)
+
+    def input_width(self, X: Any) -> int:
+        return math.prod(np.shape(X)[1:])
+
+    def density(self, weights: Array, w: Array, axes: int | Sequence[int] | None) -> Array:
+        every = range(len(self.model.bounds))
+        chosen = list(every) if axes is None else np.atleast_1d(axes).tolist()
+        if not chosen or len(set(chosen) & set(every)) != len(chosen):
+            raise ValueError(f"axes must be distinct numbers from 0 to {every[-1]}, not {axes!r}")
+        flat = w.ndim < 2 and (len(chosen) == 1 or not w.size)
+        points = w.reshape(-1, len(chosen)) if flat else np.atleast_2d(w)
+        if points.shape[1:] != (len(chosen),):
+            raise ValueError(f"w has shape {w.shape}; expected (points, {len(chosen)})")
+        return self.marginal(weights, points, chosen)
+
+    def evaluate(self, draws: Array, X: Any) -> Array:
+        return self.model.at(np.asarray(draws), self.model.checked_inputs(X))
+
+    def mean(self, weights: Array, X: Any) -> Array:
+        return super().mean(weights, self.model.checked_inputs(X))
+
+    def sum_of_draws(self, indices: Array, X: Any, rng: np.random.Generator) -> Array:
+        X, total = self.model.checked_inputs(X), np.zeros(())
+        for block in blocks(len(indices), len(self.model.bounds)):
+            w = self.sample(indices[block], rng)
+            total = total + self.model.averages(w[None], np.ones((1, len(w))), X)[:, 0]
+        return total
+
+    def integration_error(self, weights: Array, X: Any) -> float:
+        X = self.checked_inputs(X)
+        X = X[:: math.ceil(len(X) / ERROR_ROWS)]
+        change = np.tensordot(self.fresh_columns(X) - self.columns(X), weights, axes=(1, 0))
+        return root_mean_square(change)
+
+    def require_consistent(self) -> None:
+        """Refuse a model, or a number of nodes, that does not suit the basis."""
+        if not isinstance(self.model, Parametric):
+            raise ValueError(f"a {type(self.model).__name__} has no bounded parameters")
+        bounds, own = self.basis.bounds, self.model.bounds
+        if bounds.shape != own.shape or ((bounds - own) * [-1, 1] > 0).any():
+            raise ValueError(
+                f"the basis has bounds {bounds.tolist()}, which do not lie within the model's, "
+                f"{own.tolist()}; build it from model.bounds"
+            )
+        require_nodes(self.nodes)
+
+
+def require_nodes(nodes: int | None) -> None:
+    if nodes is not None:
+        require_count("nodes", nodes, MOST_NODES)
+
+
+def mixture_density(basis: Basis, weights: Array, points: Array, axes: Sequence[int]) -> Array:
+    """`Σ weights_i·φ_i(points)` over `axes`. A point mass has no density, so it is widened."""
+    width = ATOM_WIDTH * np.ptp(basis.bounds, axis=1)
+    basis = replace(basis, scales=np.where(basis.scales > 0, basis.scales, width))
+    parts = blocks(len(points), len(basis) * len(axes))
+    return np.concatenate([[], *(basis.density(points[part], axes) @ weights for part in parts)])
+
+
+@stored("basis-components")
+@dataclass(frozen=True, eq=False)
+class BasisComponents(Integrated):
+    """A `BoundedModel` under a `Basis`. The same quadrature nodes serve fitting and prediction.
+
+    Where the mean has a closed form, subclass it with `columns`, and return that from `paired`.
+
+    Parameters
+    ----------
+    model : BoundedModel
+    basis : Basis
+    nodes : int, optional
+        The most values of `w` at which one component is integrated; by default, by dimension.
+
+    Examples
+    --------
+    >>> square = ds.FunctionModel(lambda w, X: X * w.T**2, bounds=[(0, 3)])
+    >>> BasisComponents(square, ds.Basis.grid(square.bounds, 1, "uniform")).columns([1.0]).round(6)
+    array([[3.]])
+    """
+
+    model: Parametric
+    basis: Basis
+    nodes: int | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.basis, Basis):
+            raise ValueError(f"the basis must be a Basis, not a {type(self.basis).__name__}")
+        self.require_consistent()
+
+    def __len__(self) -> int:
+        return len(self.basis)
+
+    @property
+    def movable(self) -> Array:
+        """Which centres and which scales may slide, of shape (2, n, p)."""
+        return np.stack([np.ones_like(self.basis.scales, dtype=bool), self.basis.scales > 0])
+
+    def columns(self, X: Any) -> Array:
+        return self._integrate(self.model.checked_inputs(X), fresh=False)
+
+    def fresh_columns(self, X: Array) -> Array:
+        return self._integrate(X, fresh=True)
+
+    def _integrate(self, X: Array, fresh: bool) -> Array:
+        if not self.basis.scales.any():
+            return self.model.at(self.basis.centres, X)
+        result = None
+        for members, points, weights in (not fresh and self._cached_rules) or self._rules(fresh):
+            for part in blocks(len(members), len(X)):
+                values = self.model.averages(points[part], weights[part], X)
+                if result is None:
+                    result = np.empty((len(X), len(self), *values.shape[2:]))
+                result[:, members[part]] = values
+        assert result is not None
+        return result
+
+    def _rules(self, fresh: bool) -> Iterator[tuple[Array, Array, Array]]:
+        """Blocks of components that spread along the same axes, with their nodes and weights."""
+        distinct, owner = distinct_rows(self.basis.scales > 0)
+        for group, axes in enumerate(np.count_nonzero(self.basis.scales[distinct], axis=1)):
+            nodes = (self.nodes or NODES_BY_AXES.get(axes, SOBOL_NODES)) * (8 if fresh else 1)
+            members = np.flatnonzero(owner == group)
+            for part in blocks(len(members), nodes * len(self.basis.bounds)):
+                yield members[part], *self.basis.rule(members[part], nodes, int(fresh))
+
+    @cached_property
+    def _cached_rules(self) -> list[tuple[Array, Array, Array]] | None:
+        """The rules, if they are small: on a few rows, making them costs more than using them."""
+        small = self.basis.scales.size * (self.nodes or SOBOL_NODES) <= BLOCK_ENTRIES
+        return list(self._rules(False)) if small else None
+
+    def sample(self, indices: Array, rng: np.random.Generator) -> Array:
+        return self.basis.sample(indices, rng)
+
+    def take(self, indices: Array) -> Self:
+        return replace(self, basis=self.basis.take(indices))
+
+    def point_masses(self, axes: Sequence[int]) -> Array | None:
+        return None if self.basis.scales[:, axes].any() else self.basis.centres[:, axes]
+
+    def slide(
+        self, current: Weighed, reweigh: Reweigh, rng: np.random.Generator, steps: int
+    ) -> Weighed:
+        return slide_components(current, reweigh, rng, steps)
+
+    def marginal(self, weights: Array, points: Array, axes: Sequence[int]) -> Array:
+        return mixture_density(self.basis, weights, points, axes)
