@@ -8,23 +8,22 @@ from typing import Any
 import numpy as np
 
 from distspace.basis import ProductBasis
+from distspace.fitting.blockwise import fit_blockwise
 from distspace.fitting.clock import Clock
 from distspace.fitting.context import Context
 from distspace.fitting.data import Data, prepared
-from distspace.fitting.factorised import factorised
-from distspace.fitting.fixed import chosen_variant, require_memory, solved
+from distspace.fitting.fixed import choose_variant, fit_fixed, require_memory
 from distspace.fitting.holdout import grow_one
-from distspace.fitting.stochastic import ProjectedGradient, descended
+from distspace.fitting.stochastic import ProjectedGradient, fit_stochastic
 from distspace.losses import Loss, as_loss
 from distspace.mixture import Mixture
 from distspace.models.base import Model
 from distspace.models.bounded import BoundedModel
-from distspace.models.bounded.integrated import require_width
 from distspace.models.rows import Rows
 from distspace.solver import ConvergenceWarning
-from distspace.solver.rows import Shard
-from distspace.solver.units import narrowed, typical_error
-from distspace.support.arrays import Array, Seed
+from distspace.solver.objective import Shard
+from distspace.solver.widths import tune_width, typical_error
+from distspace.support.arrays import Array, Seed, require_width
 from distspace.support.partitions import compute_together
 from distspace.support.progress import progress_bar
 
@@ -121,7 +120,7 @@ def fit(
             return _typical_error(weighed_on, mixture.predict(weighed_on.X))
 
         if rows.loss.needs_unit:
-            mixture = narrowed(rows.loss, _spread(rows), attempt, error_of)
+            mixture = tune_width(rows.loss, _spread(rows), attempt, error_of)
         else:
             mixture = attempt(rows.loss)
     for message in context.warnings:
@@ -141,14 +140,16 @@ def _fitted(
         mixture = grow_one(data.model, data.rows, held_out, init, context)
         return data.weighed_on_all(mixture, context, grown=True)
     if isinstance(basis, ProductBasis):
-        model = chosen_variant(data.model, basis, data.rows, 0, context)
-        return factorised(model, basis, data, init, context)
-    components = chosen_variant(data.model, basis, data.rows, held_out, context).components(basis)
+        model = choose_variant(data.model, basis, data.rows, 0, context)
+        return fit_blockwise(model, basis, data, init, context)
+    components = choose_variant(data.model, basis, data.rows, held_out, context).components(basis)
     require_memory(components, data.rows)
     init = init.weights if isinstance(init, Mixture) else init
     if isinstance(method, ProjectedGradient):
-        return descended(components, data, init, method, context)
-    return data.weighed_on_all(solved(components, data.rows, init, context), context, grown=False)
+        return fit_stochastic(components, data, init, method, context)
+    return data.weighed_on_all(
+        fit_fixed(components, data.rows, init, context), context, grown=False
+    )
 
 
 def _spread(rows: Rows) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from distspace.fitting.clock import Clock
 from distspace.models.stages import Stage
 from distspace.solver import Status
-from distspace.solver.driver import iterate
+from distspace.solver.iteration import iterate
 
 
 @dataclass(frozen=True)
