@@ -10,11 +10,11 @@ LAYERS = [
     {"losses", "basis"},
     {"solver"},
     {"models"},
-    {"mixture"},
+    {"mixture", "persistence"},
     {"fitting"},
     {"tables", "stacking", "mixing"},
-    {"plots"},
-    {"cli", "files", "persistence"},
+    {"plots", "api"},
+    {"cli"},
     {"__init__", "__main__"},
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}

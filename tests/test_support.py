@@ -159,7 +159,7 @@ def test_kernels_run_and_say_so_where_no_cache_can_be_written(tmp_path):
     }
     code = """
 import numpy as np, distspace as ds
-from distspace.models.tabular.networks import activate
+from distspace.models.network.components import activate
 ds.DistributionRegressor()
 result = np.empty((2, 1), np.float32)
 activate(np.zeros((1, 1), np.float32), result)

@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks.tables.protocol import split_table, table_paths
-from distspace.stacking import stacking_weights
+from distspace.fitting.blend import solve_penalised
 
 PENALTIES = 0, 0.3, 1, 3, 10, 30, 100
 TRAINING_ROWS = 200, 1000
@@ -104,7 +104,7 @@ def weightings(classify, columns):
         "equal weights": np.full(count, 1 / count),
         "best single model": np.eye(count)[error(classify, columns).argmin()],
     } | {
-        f"penalty {penalty}": stacking_weights(problem[0], zeros, problem[1], penalty).weights
+        f"penalty {penalty}": solve_penalised(problem[0], zeros, problem[1], penalty).weights
         for penalty in PENALTIES
     }
 

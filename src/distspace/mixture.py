@@ -76,6 +76,8 @@ class Mixture:
         The number of columns that a NumPy model was fitted on.
     rows : Rows or None
         The data that the weights were solved on. A model file does not hold them.
+    code : tuple
+        After a fit with folds, your own models in the order given, which is how `load` takes them.
 
     Examples
     --------
@@ -100,6 +102,7 @@ class Mixture:
     history: History | None = None
     inputs: int | None = None
     rows: Rows | None = field(default=None, metadata={"stored": False})
+    code: tuple[Any, ...] = field(default=(), metadata={"stored": False})
 
     def __post_init__(self) -> None:
         if not isinstance(self.components, Components):
@@ -197,9 +200,7 @@ class Mixture:
             answer = partial(self._support[0].mean, self._support[1])
         else:
             rng = np.random.default_rng(random_state)
-            if isinstance(
-                random_state, np.random.Generator
-            ):  # its state may change before Dask runs
+            if isinstance(random_state, np.random.Generator):  # it may move on before Dask runs
                 rng = np.random.default_rng(rng.integers(1 << 63))
             answer = partial(_mean_of_draws, self.components, self._draw_indices(draws, rng), rng)
         if is_lazy(X):

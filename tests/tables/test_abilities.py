@@ -10,7 +10,7 @@ from scipy.stats import norm
 from sklearn.datasets import make_blobs, make_friedman1
 
 import distspace as ds
-from distspace.models.tabular import family
+from distspace.fitting import clock as clock_module
 
 rng = np.random.default_rng(0)
 X = rng.uniform(-1, 1, (3000, 3))
@@ -84,7 +84,7 @@ def test_more_effort_lowers_the_error():
 @pytest.mark.parametrize("share", [0.001, 0.8])
 def test_a_time_limit_keeps_only_what_was_grown_in_time(monkeypatch, share):
     clock = itertools.count()  # one second passes whenever the time is asked for
-    monkeypatch.setattr(family, "time", SimpleNamespace(time=lambda: next(clock)))
+    monkeypatch.setattr(clock_module, "time", SimpleNamespace(time=lambda: next(clock)))
     y = np.sign(X[:, 0]) + X[:, 1]
     fit = ds.DistributionRegressor("fast", cv=12, n_jobs=1).fit(X[:600], y[:600])
     fit.set_params(time_limit=share * next(clock)).fit(X[:600], y[:600])

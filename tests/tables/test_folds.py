@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import KFold, ShuffleSplit, StratifiedKFold, TimeSeriesSplit
 
 from distspace import DistributionClassifier, DistributionRegressor
-from distspace.fitting.folds import Rows
+from distspace.fitting.repeats import DistinctRows
 
 X = np.random.default_rng(0).normal(size=(120, 2))
 Y = X[:, 0] + X[:, 1] ** 2
@@ -80,7 +80,7 @@ def test_folds_ignore_the_order_constant_columns_and_a_small_change_of_weight(
     rng, counted, repeats
 ):
     def folds(X, y, weights):
-        rows = Rows.merged(X.T * 1.0, y, weights, repeats)
+        rows = DistinctRows.merge(X.T * 1.0, y, weights, repeats)
         rows, splits = rows.dealt(y, None, 5, np.random.default_rng(0))
         held = np.concatenate([held for _, held in splits])
         return np.c_[X[rows.indices, :3], y[rows.indices], rows.counts][held]

@@ -6,17 +6,19 @@ from sklearn.gaussian_process.kernels import Matern
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from distspace.losses import Logistic, Softmax, Squared
+from distspace.models.network.backpropagation import Backpropagation
+from distspace.models.network.components import Networks, layers_of, parameter_count
+from distspace.models.network.soap import Soap
+from distspace.models.radial.components import RadialBumps
+from distspace.models.stages import Fold
 from distspace.models.tabular import histograms, tree_search
-from distspace.models.tabular.boosting import TreeFamily
-from distspace.models.tabular.family import Fold, Targets
-from distspace.models.tabular.network_training import Backpropagation
-from distspace.models.tabular.networks import Networks, layers_of, parameter_count
-from distspace.models.tabular.products import multiply, padded
-from distspace.models.tabular.radial import RadialBumps
+from distspace.models.tabular.base import Features
 from distspace.models.tabular.ridge import ridge_path
-from distspace.models.tabular.soap import Soap
-from distspace.models.tabular.soft_trees import SoftTrees, leaf_sums
-from distspace.tables.scales import Scales
+from distspace.models.tabular.targets import Targets
+from distspace.models.trees import Trees
+from distspace.models.trees.components import SoftTrees, leaf_sums
+from distspace.support.products import multiply, padded
+from distspace.tables.encoding.scales import Scales
 
 f32 = np.float32
 
@@ -24,6 +26,12 @@ f32 = np.float32
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+def grown(rows, **settings):
+    model, features = Trees(**{"learning_rate": 0.1, "subsample": 0.8} | settings), Features(*rows)
+    *_, last = model.grow(features, features, Fold(None, None, rng))
+    return last.components
 
 
 def targets_of(loss, y, outputs=()):
@@ -110,7 +118,7 @@ def test_the_best_split_and_half_width_match_a_plain_search(rng, lanes, leaves):
         return np.maximum(gains, 0).sum()
 
     gain, k, edge = max((gained(c, b), k, b) for k, c in enumerate(columns) for b in range(1, 32))
-    search, state = histograms.Search(2.0, 0.1, 1.0, 1.0, 0.0, 1.0), np.ones(1, np.uint64)
+    search, state = histograms.SplitSettings(2.0, 0.1, 1.0, 1.0, 0.0, 1.0), np.ones(1, np.uint64)
     best = histograms.best_split(found, group, search, state, np.zeros((5, 32), f32))
     assert best == (pytest.approx(gain, rel=1e-3), k, edge)
 
@@ -151,7 +159,7 @@ def test_a_hard_tree_matches_plain_greedy_growth(rng, symmetric, count):
             leaves[leaf] = leaves[leaf] & ~leaves[-1]
 
     trees, features = SoftTrees.blank(3, 1, count, 1), padded((X.T + 0.5) / 15)
-    hard = histograms.Search(1.0, 0.5, 1.0, 1.0, 0.0, 0.0, symmetric)
+    hard = histograms.SplitSettings(1.0, 0.5, 1.0, 1.0, 0.0, 0.0, symmetric)
     scratch = np.empty((count, 3, 16, 2), f32), np.zeros(4, f32), np.ones(1, np.uint64)
     moments = np.column_stack([np.ones(400, f32), g])
     tree_search.search_tree(trees.splits, 0, features, X, moments, hard, *scratch)
@@ -162,8 +170,7 @@ def test_a_hard_tree_matches_plain_greedy_growth(rng, symmetric, count):
 def test_a_clear_step_is_hard_and_placed_far_finer_than_a_bin(rng, symmetric):
     X = rng.random((20_000, 2), f32)
     rows = X.T, targets_of(Squared(), (X[:, 1] > 0.4321) + rng.normal(0, 0.1, 20_000))
-    family = TreeFamily(4, symmetric, most_trees=1, bins=16, column_share=1.0)
-    trees = family.grow(Fold(*rows, *rows, rng)).trees
+    trees = grown(rows, leaves=4, symmetric=symmetric, max_trees=1, bins=16, column_share=1.0)
     assert (trees.features[0, 0], trees.half_widths[0, 0]) == (1, 0)
     assert trees.thresholds[0, 0] == pytest.approx(0.4321, abs=0.1 / 15)
 
@@ -172,7 +179,7 @@ def test_each_leaf_is_a_damped_newton_step_on_what_earlier_trees_left(rng):
     X = rng.random((300, 3), f32)
     residual = np.sin(5 * X[:, 0]) + X[:, 1]
     rows = X.T, targets_of(Squared(), residual)
-    trees = TreeFamily(8, rate=0.3, most_trees=11, ridge=2.0).grow(Fold(*rows, *rows, rng)).trees
+    trees = grown(rows, leaves=8, learning_rate=0.3, max_trees=11, l2=2.0)
     assert len(trees) == 11
     for tree in range(11):
         shares = plain_shares(trees, tree, X)

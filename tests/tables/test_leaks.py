@@ -10,9 +10,9 @@ from sklearn.model_selection import GroupKFold
 
 from distspace import DistributionRegressor
 from distspace.losses import Squared
-from distspace.models.tabular.family import Targets
-from distspace.models.tabular.screening import by_relevance
-from distspace.tables.fold_features import FoldFeatures
+from distspace.models.tabular.screening import rank_by_relevance
+from distspace.models.tabular.targets import Targets
+from distspace.tables.encoding.fold_features import FoldFeatures
 
 SEEDS = range(6)
 WEIGHTS = {
@@ -122,7 +122,7 @@ def test_screening_obeys_weights():
     rng = np.random.default_rng(0)
     features, heavy = rng.normal(size=(20, 400)), np.arange(400) < 100
     y, weights = np.where(heavy, features[3], features[7]), np.where(heavy, 4, 1e-3)
-    assert by_relevance(features, np.arange(20), np.arange(400), y[None], weights)[0] == 3
+    assert rank_by_relevance(features, np.arange(20), np.arange(400), y[None], weights)[0] == 3
 
 
 def test_levels_that_only_interact_are_told_apart():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import distspace as ds
-from distspace.tables.scales import Scales
+from distspace.tables.encoding.scales import Scales
 
 
 def error(x, y):

@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from distspace import DistributionRegressor
-from distspace.tables.fold_features import _least_squares
+from distspace.tables.encoding.fold_features import _least_squares
 
 
 @pytest.mark.parametrize("columns", [5, 400])

@@ -15,6 +15,7 @@ from distspace.cli.terminal import aligned, figure, note, say
 from distspace.support.arrays import Array
 from distspace.support.names import counted, listed, name_key
 from distspace.tables.schema.columns import Column
+from distspace.tables.tasks import score_regression
 
 COVERAGE = 0.9
 _Answered: TypeAlias = Iterable[tuple[pl.Series, Array]]  # true values and answers, by batch
@@ -39,30 +40,23 @@ def evaluate_file(path: Path, source: Source, target: str | None = None) -> None
 
 
 def _regression_scores(model: TableModel, answered: _Answered) -> list[tuple[str, ...]]:
-    objective, targets, sums = model.fitted.objective, [], np.zeros(3)
+    loss, pairs, covered = model.fitted.scored_by, [], 0
     for target, prediction in answered:
         y, bounds = target.to_numpy(), model.fitted.interval(prediction, COVERAGE)
         if prediction.size != len(y):
             raise ValueError("the model has several outputs; score it in Python")
-        if not np.isfinite(y).all():
-            raise ValueError(f"column {target.name!r} holds an infinite value")
-        targets.append(objective.checked(y))
-        prediction, (lower, upper) = prediction.ravel(), bounds.reshape(-1, 2).T
-        held = (lower <= y) & (y <= upper)
-        sums += objective.losses(y, prediction).sum(), np.abs(prediction - y).sum(), held.sum()
-    y = np.concatenate(targets)
-    loss, absolute, covered = sums / len(y)
-    baseline = objective.losses(y, objective.best_constant(y, np.ones(len(y)))).mean()
+        pairs.append([loss.checked_targets(y, ()), prediction.ravel()])
+        lower, upper = bounds.reshape(-1, 2).T
+        covered += ((lower <= y) & (y <= upper)).sum()
+    y, prediction = np.concatenate(pairs, axis=1)
+    error, baseline, score = score_regression(loss, y, prediction, np.ones(len(y)))
+    name = loss.error_name[0].upper() + loss.error_name[1:]
     return [
         ("Rows", f"{len(y):,}", ""),
-        (
-            objective.name[0].upper() + objective.name[1:],
-            figure(objective.error(loss)),
-            f"(a constant: {figure(objective.error(baseline))})",
-        ),
-        ("MAE", figure(absolute), ""),
-        (objective.score_name, f"{1 - loss / baseline:.4f}" if np.ptp(y) else "none", ""),
-        ("Coverage", f"{covered:.4f}", f"(of the {COVERAGE:.0%} interval)"),
+        (name, figure(error), f"(a constant: {figure(baseline)})"),
+        ("MAE", figure(np.abs(prediction - y).mean()), ""),
+        (loss.score_name, f"{score:.4f}" if np.ptp(y) else "none", ""),
+        ("Coverage", f"{covered / len(y):.4f}", f"(of the {COVERAGE:.0%} interval)"),
     ]
 
 

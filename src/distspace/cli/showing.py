@@ -16,7 +16,7 @@ _FIGURE_FORMATS = (".png", ".svg", ".pdf")
 
 def score_lines(fitted: Any) -> list[str]:
     """A fitted table's out-of-fold score beside a constant's, and its mixture's size and gap."""
-    error, score = fitted.objective.name, fitted.objective.score_name
+    error, score = fitted.scored_by.error_name, fitted.scored_by.score_name
     if fitted.labels:
         error, score = "log-loss", "accuracy"
     return [

@@ -13,12 +13,11 @@ from distspace.cli.showing import score_lines
 from distspace.cli.terminal import aligned, figure, note, say
 from distspace.persistence.model_file import TABLE_ESTIMATORS, Saved, write_model
 from distspace.support.names import counted, listed, name_key
-from distspace.tables.classification import Classification
 from distspace.tables.limits import MAX_CLASSES, MAX_COLUMNS
-from distspace.tables.regression import Regression
 from distspace.tables.schema.columns import Column, Kind
 from distspace.tables.schema.dates import ORDER_NAMES
 from distspace.tables.schema.inference import Inferred
+from distspace.tables.tasks import Classification, Regression
 from distspace.tables.training import fit_table
 
 FEW_CLASSES = 20

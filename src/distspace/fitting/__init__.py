@@ -1,6 +1,5 @@
-"""`fit`: solve the weights of a given basis, or grow one."""
+"""Folds, the clock, stopping and the blend, for any model.
 
-from distspace.fitting.api import fit
-from distspace.fitting.stochastic import ProjectedGradient
-
-__all__ = ["ProjectedGradient", "fit"]
+`driver` grows models on folds and blends them. `single` fits one model without folds. Both take a
+model's stages by the one rule in `stopping`.
+"""

@@ -1,113 +1,121 @@
-"""Folds that keep the copies of a row together. Unless `repeats` overrides it, the rule is:
+"""Which rows each fold trains on, and which it holds out."""
 
-1. Rows with equal features share a fold, whatever their weights, if their targets could tie.
-2. The exception is a saturated table, whose features new rows will repeat: they fill nearly all
-   combinations of the columns' values, or nearly all occur with several targets.
-3. There each repeat is an observation, and so is each unit of weight if no row is listed twice.
-"""
-
-import operator
-from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import accumulate, chain
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from distspace.fitting.repeats import REPEATS, DistinctRows, Split
 from distspace.support.arrays import Array
 
-REPEATS = ("auto", "copies", "observations")
-NEARLY_ALL = 0.9
-FEW = 32  # values of a column or of a target
 
-Columns = Iterable[Array]  # of floats, which must not depend on rows of zero weight
-Split = tuple[Array, Array]  # rows to train on, rows held out
+class Folds(NamedTuple):
+    rows: DistinctRows
+    splits: list[Split]  # that number those rows
+    complete: bool = True  # no fold is left out to save time
 
 
 @dataclass(frozen=True)
-class Rows:
-    """A table's distinct rows of weight, in an order that depends only on their contents."""
+class Splitter:
+    """What the user said of folds: `cv`, `groups` and `repeats`, checked.
 
-    indices: Array  # of each in the table
-    weights: Array  # the total over its repeats
-    counts: Array  # the observations that it stands for
-    ties: Array  # rows of one number share a fold
-    owners: Array  # for each row of the table, its place here; −1 where it has no weight
+    Attributes
+    ----------
+    y : ndarray
+        The targets as numbers; integers are classes.
+    count : int or None
+        The number of folds, where `cv` is one.
+    given : list of Split, or None
+        The user's own splits, where `cv` is a splitter or a list.
+    """
+
+    y: Array
+    weights: Array
+    count: int | None
+    given: list[Split] | None
+    groups: Array | None
+    repeats: str
 
     @classmethod
-    def merged(
-        cls, columns: Columns, y: Array, weights: Array, repeats: str, apart: Columns = ()
-    ) -> "Rows":
-        """Merge equal rows, unless they differ in one of `apart`. Integer `y` holds classes."""
-        kept = np.flatnonzero(weights)
-        columns = [column for column in columns if varies(column[kept])]
-        keys, outputs = row_keys(chain(columns, apart), len(y)), y.reshape(len(y), -1).T
-        order = kept[np.lexsort((*outputs[:, kept], keys[kept]))]
-        new_features = np.r_[True, keys[order][1:] != keys[order][:-1]]
-        new_row = new_features | np.r_[True, np.diff(outputs[:, order]).any(axis=0)]
-        indices, places = order[new_row], np.cumsum(new_row) - 1
-        owners = np.full(len(y), -1)
-        owners[order] = places
-        features, totals = np.cumsum(new_features)[new_row] - 1, np.bincount(places, weights[order])
-        # Kish's effective number, (Σw)²/Σw²: the number of repeats, if their weights are equal.
-        listed = 1 / np.bincount(places, (weights[order] / totals[places]) ** 2)
+    def of(
+        cls,
+        cv: Any,
+        X: Any,
+        y: Array,
+        labels: Sequence[Any],
+        weights: Array,
+        groups: Any,
+        repeats: str,
+    ) -> Self:
+        """`y` numbers the `labels`, if there are any."""
+        if repeats not in REPEATS:
+            raise ValueError(f"repeats must be one of {', '.join(REPEATS)}, not {repeats!r}")
+        if isinstance(cv, str | float) or (isinstance(cv, Integral) and int(cv) < 2):
+            raise ValueError(
+                f"cv must be 2 or more folds, a splitter or a list of splits, not {cv!r}"
+            )
+        ours = cv is None or isinstance(cv, Integral)
+        if repeats == "copies" and not (ours and groups is None):
+            raise ValueError('repeats="copies" is for our own folds, not for groups or a splitter')
+        numbers = (
+            None if groups is None else _group_numbers(np.asarray(groups, object), weights > 0)
+        )
+        if ours:
+            return cls(y, weights, cv and int(cv), None, numbers, repeats)
+        if hasattr(cv, "split"):
+            cv = cv.split(X, np.array(labels)[y] if len(labels) else y, groups)
+        rows = np.arange(len(y))
+        splits = [(rows[np.asarray(train)], rows[np.asarray(held)]) for train, held in cv]
+        if numbers is not None and any(np.isin(numbers[a], numbers[b]).any() for a, b in splits):
+            raise ValueError("cv parts the rows of a group; use a splitter such as GroupKFold")
+        return cls(y, weights, None, splits, numbers, repeats)
 
-        counts: Array = np.ones(len(indices))
-        ties = features
-        if repeats == "observations":
-            counts, ties = totals, np.arange(len(indices))
-        elif repeats == "auto" and (totals.max() > 1 or not new_features.all()):
-            distinct = (column[indices] for column in columns)
-            counts, ties = _observations(distinct, y[indices], features, listed, totals)
-        return cls(indices, totals, np.rint(counts.clip(1, 1e9)), ties, owners)
+    def own_folds(
+        self, columns: Any, seed: int, default: Callable[[int], tuple[int, int]] = lambda _: (5, 5)
+    ) -> Folds:
+        """Folds by the rule for repeats. `default(rows)` gives how many, and how many to fit."""
+        apart = [] if self.groups is None else [self.groups]
+        rows = DistinctRows.merge(columns, self.y, self.weights, self.repeats, apart)
+        if rows.counts.sum() < 2:
+            raise ValueError("fitting needs two or more distinct rows of weight; there is 1 sample")
+        count, fitted = (self.count, self.count) if self.count else default(len(rows.indices))
+        rows, splits = rows.assign_folds(self.y, self.groups, count, np.random.default_rng(seed))
+        return Folds(rows, splits[:fitted], fitted >= len(splits))
 
-    def scaled_weights(self) -> Array:
-        """The weights, adding up to the number of observations."""
-        relative = self.weights / self.weights.max()
-        return np.asarray(relative * (self.counts.sum() / relative.sum()))
+    def given_folds(self, columns: Any = None) -> Folds | None:
+        """The user's splits. With `columns`, equal rows that they never part are merged."""
+        if self.given is None:
+            return None
+        every = np.arange(len(self.y))
+        if columns is None:
+            kept = np.flatnonzero(self.weights)
+            owners = np.where(self.weights > 0, np.cumsum(self.weights > 0) - 1, -1)
+            rows = DistinctRows(kept, self.weights[kept], np.ones(len(kept)), kept, owners)
+        else:
+            apart = (np.isin(every, part) * 1.0 for split in self.given for part in split)
+            rows = DistinctRows.merge(columns, self.y, self.weights, self.repeats, apart)
+        if self.groups is not None:
+            rows = replace(rows, ties=self.groups[rows.indices])
+        parts = [[np.setdiff1d(rows.owners[part], -1) for part in split] for split in self.given]
+        if not parts or not all(len(train) and len(held) for train, held in parts):
+            raise ValueError("cv must give folds that each train on, and hold out, weighted rows")
+        return Folds(rows, [(train, held) for train, held in parts])
 
-    def dealt(
-        self, y: Array, groups: Array | None, folds: int, rng: np.random.Generator
-    ) -> tuple["Rows", list[Split]]:
-        """Folds with like shares of each range of `y`. A row is listed once for each it is in."""
-        ties = self.ties if groups is None else groups[self.indices]
-        ties = np.unique(ties, return_inverse=True)[1]
-        rank = np.bincount(ties, y.reshape(len(y), -1)[self.indices, 0]) / np.bincount(ties)
-        order = np.lexsort((rng.random(len(rank)), rank))
-        hands = rng.permuted(np.tile(np.arange(folds), (-(-len(order) // folds), 1)), axis=1)
-        shares = np.zeros((len(order), folds), np.int32)
-        shares[order, hands.ravel()[: len(order)]] = 1
-        shares, many = shares[ties], (self.counts > 1) & (groups is None)
-        shares[many] += rng.multinomial(self.counts[many].astype(int) - 1, [1 / folds] * folds)
-        rows, fold = np.nonzero(shares)
-        counts = np.where(many[rows], shares[rows, fold], self.counts[rows])
-        owners = np.where(self.owners < 0, -1, np.searchsorted(rows, self.owners))
-        weights = self.weights[rows] * (counts / self.counts[rows])
-        held = [fold == k for k in np.unique(fold)]  # a lone fold can only train on itself
-        splits = [(np.flatnonzero(~h | (len(held) == 1)), np.flatnonzero(h)) for h in held]
-        return Rows(self.indices[rows], weights, counts, ties[rows] * folds + fold, owners), splits
+    def suits_averaging(self) -> bool:
+        """Whether models grown on the user's splits may be averaged into the final one.
 
-
-def checked_folds(
-    cv: Any, X: Any, y: Array, weights: Array, groups: Any, repeats: str
-) -> tuple[list[Split] | None, Array | None]:
-    """The user's own splits, unless `cv` is None or a number; and `groups` as numbers."""
-    if repeats not in REPEATS:
-        raise ValueError(f"repeats must be one of {', '.join(REPEATS)}, not {repeats!r}")
-    if isinstance(cv, str | float) or (isinstance(cv, Integral) and int(cv) < 2):
-        raise ValueError(f"cv must be 2 or more folds, a splitter or a list of splits, not {cv!r}")
-    dealt = cv is None or isinstance(cv, Integral)
-    if repeats == "copies" and not (dealt and groups is None):
-        raise ValueError('repeats="copies" is for our own folds, not for groups or a splitter')
-    numbers = None if groups is None else _group_numbers(np.asarray(groups, object), weights > 0)
-    if dealt:
-        return None, numbers
-    given, rows = cv.split(X, y, groups) if hasattr(cv, "split") else cv, np.arange(len(y))
-    splits = [(rows[np.asarray(train)], rows[np.asarray(held)]) for train, held in given]
-    if numbers is not None and any(np.isin(numbers[a], numbers[b]).any() for a, b in splits):
-        raise ValueError("cv parts the rows of a group; use a splitter such as GroupKFold")
-    return splits, numbers
+        Not if some rows are never trained on; nor if each fold holds out one run of the rows, or of
+        each class. In a sorted table such a run is whole cities or years. To predict those, a fold
+        does best to ignore the city and the date, which a model that has seen them all must not.
+        """
+        splits, classes = self.given or [], self.y.max() + 1 if self.y.dtype.kind == "i" else 0
+        if len(np.unique(np.concatenate([train for train, _ in splits]))) < len(self.y):
+            return False
+        order = np.argsort(self.y, kind="stable") if classes else np.arange(len(self.y))
+        edges = (np.diff(np.isin(order, held), prepend=False, append=False) for _, held in splits)
+        return self.groups is not None or any(edge.sum() > 2 * max(1, classes) for edge in edges)
 
 
 def _group_numbers(groups: Array, weighted: Array) -> Array:
@@ -121,53 +129,12 @@ def _group_numbers(groups: Array, weighted: Array) -> Array:
     return np.where(weighted, np.searchsorted(names, groups.astype(str)), np.nan)
 
 
-def _observations(
-    columns: Columns, y: Array, features: Array, listed: Array, totals: Array
-) -> tuple[Array, Array]:
-    """`counts` and `ties` by the rule, for distinct rows whose `features` are numbered."""
-    target = np.unique(row_keys(y.reshape(len(y), -1).T, len(y)), return_inverse=True)[1]
-    common = (np.bincount(target) > 1) & (np.bincount(target, listed) > listed.sum() / FEW)
-    can_tie = common[target] | (y.dtype.kind == "i")
-    varied = np.bincount(features)[features] > 1  # its features occur with another target
-
-    seen = listed
-    if np.mean(listed < 1.5) >= NEARLY_ALL and (varied.any() or len(y) <= FEW):  # a count table
-        shares = totals.clip(max=2).sum() < 2  # of a population, which is taken to be large
-        counts = 100 * totals / totals.mean() if shares else totals.clip(max=1e9)
-        seen = np.where(can_tie, counts, listed)
-    elif varied.any() and len(y) > FEW:  # a factor common to all rows is a table copied whole
-        seen = listed / np.gcd.reduce(np.rint(listed).astype(int))
-    combinations = accumulate(map(_possible_values, columns), operator.mul)
-    filled = all(features[-1] + 1 >= NEARLY_ALL * count for count in combinations)
-    # A grid that shows each combination once or twice is a design, and not a lookup.
-    recurring = varied.any() or np.average(seen > 2.5, weights=seen) >= NEARLY_ALL
-    saturated = (filled and recurring) or np.average(varied, weights=listed) >= NEARLY_ALL
-    # Features that alone are much of the table, such as all zeros, will recur too.
-    crowded = np.bincount(features, listed)[features] > max(FEW, (1 - NEARLY_ALL) * listed.sum())
-    shared = saturated | crowded
-    counts = np.where(shared & (can_tie | ~varied), seen, 1)
-    return counts, np.where(can_tie & ~shared, features.searchsorted(features), np.arange(len(y)))
-
-
-def _possible_values(column: Array) -> float:
-    """The values that occur, if they are few; otherwise every step of the grid that they lie on."""
-    if len(values := np.unique(column)) <= FEW:
-        return float(len(values))
-    values = values[np.isfinite(values)].clip(-1e300, 1e300)
-    return float(np.ptp(values)) / (float(np.diff(values).min()) or 1e-300) + 1
-
-
-def varies(column: Array) -> bool:
-    """Whether a column holds two values or more, of which NaN may be one."""
-    return not (np.isnan(column).all() or (column == column[0]).all())
-
-
-def row_keys(columns: Columns, rows: int) -> Array:
-    """A 64-bit hash of each row."""
-    keys = np.zeros(rows, np.uint64)
-    for column in columns:
-        keys ^= np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64)
-        for multiplier in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):
-            keys ^= keys >> np.uint64(33)
-            keys *= np.uint64(multiplier)
-    return keys
+def draw_seed(random_state: Any) -> int:
+    """None is NumPy's global state, as in scikit-learn."""
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    if isinstance(random_state, int | np.integer):
+        random_state = np.random.RandomState(random_state)
+    if not isinstance(random_state, np.random.RandomState | None):
+        raise ValueError(f"random_state must be an integer or a generator, not {random_state!r}")
+    return int((random_state or np.random).randint(2**31))

@@ -21,7 +21,7 @@ def grow_one(
     start = init and (init.pruned().components, init.pruned().weights)
     limits = context.tol, context.max_components
     fold = Fold(
-        train, held_out, context.rng, context.clock.seconds_left, (), all_rows, start, *limits
+        train, held_out, context.rng, context.clock.seconds_left, None, all_rows, start, *limits
     )
     path, status = follow(model.stages(fold), context.clock, context.max_steps, context.watch)
     context.warn_if_cut_short(status)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from distspace.fitting import fit
+from distspace.fitting.single import fit_one
 from distspace.mixing.distribution import MixingDistribution, checked_table
 from distspace.mixing.kernels import Kernel
 from distspace.mixing.named_kernels import KERNELS, NamedKernel
@@ -99,7 +99,7 @@ def _grow_atoms(model: Kernel, X: Array, weight: Array, **options: Any) -> Mixtu
     for row in X[~np.isfinite(peaks)]:
         raise ValueError(f"no parameter within the bounds explains the row {row.tolist()}")
     inputs = np.column_stack([X, peaks])
-    mixture = fit(model, inputs, loss="log_score", sample_weight=weight, **options)
+    mixture = fit_one(model, inputs, loss="log_score", sample_weight=weight, **options)
     assert isinstance(mixture.components, BasisComponents)
     assert mixture.loss is not None
     basis = mixture.components.basis

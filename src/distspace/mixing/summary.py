@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from distspace.fitting.folds import row_keys
+from distspace.fitting.repeats import row_keys
 from distspace.mixing.named_kernels import NamedKernel
 from distspace.support.arrays import Array
 

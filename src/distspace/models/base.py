@@ -1,8 +1,7 @@
 """What the driver asks of a model."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,26 +10,30 @@ from distspace.models.components import Components, Union
 from distspace.models.growth import grow_rounds
 from distspace.models.rows import Rows as Rows
 from distspace.models.rows import Weighed as Weighed
+from distspace.models.rows import checked_rows, target_shape
 from distspace.models.search import Search as Search
 from distspace.models.stages import Fold, Stage
 from distspace.support.arrays import Array
 from distspace.support.stored import UserCode
 
 
-class Model(ABC):
+class Model:
     """A family of functions `u_w`, and a way to grow distributions over `w`.
 
-    Subclass it with `prepare`, and with either `search` or `stages`. For a function of bounded
+    Subclass it with `stages`, or with `prepare` and `search`. For a function of bounded
     parameters, `BoundedModel` has all of these.
 
     Attributes
     ----------
     validation : float, default 0
         The share of rows that a fit without folds holds out, unless it is told another.
-    inputs : {"given", "ranks", "standardised"}, default "given"
-        The form in which it takes `X`: as the user gave it, or a table's encoded columns.
+    takes_numbers : bool, default False
+        It needs `X` as an array, so the estimators give it a frame's columns as numbers.
     thread_safe : bool, default False
-        Whether its folds may be grown at the same time.
+        Its folds may be grown at the same time.
+    stages_add : bool, default True
+        A blend of its stages costs no more than one of them, as a blend of boosting's does.
+        Otherwise only one stage is kept.
 
     Examples
     --------
@@ -43,7 +46,8 @@ class Model(ABC):
     """
 
     validation = 0.0
-    inputs: ClassVar[Literal["given", "ranks", "standardised"]] = "given"
+    takes_numbers: ClassVar[bool] = False
+    stages_add: ClassVar[bool] = True
     thread_safe: ClassVar[bool] = False
 
     @property
@@ -56,11 +60,13 @@ class Model(ABC):
         """The user's code in it, which a model file leaves out."""
         return self if isinstance(self, UserCode) else None
 
-    @abstractmethod
     def prepare(
         self, X: Any, y: Any, sample_weight: Any, loss: Loss, device: Any
     ) -> tuple["Model", Rows]:
         """Check the data. Return it with this model, or with a copy that is set up for it."""
+        return self, checked_rows(
+            np.asarray(X), y, sample_weight, loss, target_shape(y, loss), device
+        )
 
     def search(self, rows: Rows, rng: np.random.Generator) -> Search:
         """A search that grows components on `rows`, which are never the held-out ones."""
@@ -79,7 +85,8 @@ class Model(ABC):
         """Components and weights whose mean is the sum of `stages` at these positive `weights`."""
         scaled = [weight * stage.weights for weight, stage in zip(weights, stages, strict=True)]
         if all(stage.components is stages[0].components for stage in stages):
-            return stages[0].components, np.sum(scaled, axis=0)
+            used = np.flatnonzero(total := np.sum(scaled, axis=0))
+            return stages[0].components.take(used), total[used]
         return Union(tuple(stage.components for stage in stages)), np.concatenate(scaled)
 
     def components(self, basis: Any) -> Components:

@@ -8,7 +8,7 @@ import numpy as np
 
 from distspace.losses import Loss
 from distspace.models.components import Components
-from distspace.support.arrays import Array, per_row
+from distspace.support.arrays import Array, checked_sample_weight, per_row
 
 MIN_LIKELIHOOD = 1e-280  # a smaller one counts as zero, since `J' = −1/p` would overflow
 
@@ -142,3 +142,26 @@ class Weighed:
         return replace(
             self, components=self.components.take(used), columns=columns, weights=weights
         )
+
+
+def checked_rows(
+    X: Array, y: Any, sample_weight: Any, loss: Loss, outputs: tuple[int, ...], device: Any
+) -> Rows:
+    """The rows of positive weight, for a NumPy model whose predictions have shape `outputs`."""
+    if device is not None and str(device) != "cpu":
+        raise ValueError(f"this model runs on the CPU, not on {device!r}; a TorchModel can")
+    if loss.needs_targets == (y is None):
+        raise ValueError(f"the {loss.name} loss {'needs' if y is None else 'takes no'} targets y")
+    y = np.zeros(len(X)) if y is None else loss.checked_targets(y, outputs)
+    if len(y) != len(X):
+        raise ValueError(f"X has {len(X)} rows, but y has {len(y)}")
+    rows = Rows(X, y, checked_sample_weight(sample_weight, len(X)), loss)
+    return rows if rows.weights.all() else rows.take(np.flatnonzero(rows.weights))
+
+
+def target_shape(y: Any, loss: Loss) -> tuple[int, ...]:
+    """The shape of one prediction, as the targets imply it. A class may be absent."""
+    if not loss.takes_labels or y is None:
+        return tuple(np.shape(y)[1:])
+    present = np.flatnonzero(np.isin(np.arange(max(np.size(y), 1000)), y))
+    return (int(present.max(initial=1)) + 1,)

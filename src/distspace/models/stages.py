@@ -24,21 +24,27 @@ class Fold:
     rng : numpy.random.Generator
     seconds_left : callable
         The driver stops between stages. Ask this only where one stage takes long.
-    outputs : tuple of int
-        The shape of one row's prediction, where there are folds.
+    constant : ndarray or None
+        The best constant prediction, where there are folds. It has the shape of one prediction.
     all_rows : Rows or None
         `train` and `held_out` together, if the result may be solved on both at the end.
     start : tuple of (Components, ndarray) or None
         An earlier fit's components and weights, to grow on from.
     tol, max_components : float, int or None
         As given to `fit`.
+
+    Examples
+    --------
+    >>> rows = ds.Rows(np.eye(2), np.array([1.0, 3.0]), np.ones(2), ds.losses.Squared())
+    >>> len(ds.Fold(rows, rows, np.random.default_rng(0)).train)
+    2
     """
 
     train: Rows
     held_out: Rows | None
     rng: np.random.Generator
     seconds_left: Callable[[], float] = lambda: math.inf
-    outputs: tuple[int, ...] = ()
+    constant: Array | None = None
     all_rows: Rows | None = None
     start: tuple[Components, Array] | None = None
     tol: float | None = None
@@ -71,6 +77,20 @@ class Stage:
         How many may follow the first, unless `fit` is given `max_steps`.
     ended : str or None
         Why no stage should follow this one.
+
+    Examples
+    --------
+    >>> line = ds.FunctionModel(lambda w, X: X * w.T, bounds=[(0, 5)])
+    >>> class Steeper(ds.Model):
+    ...     def stages(self, fold):
+    ...         for slope in (1, 2, 4):
+    ...             point = line.paired(ds.Basis.at(line.bounds, [slope]))
+    ...             prediction = point.mean(np.ones(1), fold.held_out.X)
+    ...             loss = fold.held_out.objective(prediction)
+    ...             yield ds.Stage(point, np.ones(1), prediction, loss)
+    >>> x = np.linspace(0, 1, 200)
+    >>> ds.fit(Steeper(), x, 3 * x, random_state=0).predict([1.0]).round(2)
+    array([3.])
     """
 
     components: Components

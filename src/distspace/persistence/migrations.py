@@ -7,6 +7,7 @@ from typing import Any
 def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     """The reader's schema and the encoder's columns become one schema."""
     read = content.pop("schema")
+    _rename_waved(content)
     if content.get("estimator") is None:
         return content
     parameters = dict(content["parameters"]["dict"])
@@ -24,6 +25,15 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
         schema |= fields | {"target": fields["target"] | {"class": "table/column"}}
     encoder["schema"] = {"class": "table/schema", "fields": schema}
     return content
+
+
+def _rename_waved(node: Any) -> None:
+    if isinstance(node, dict) and node.get("class") == "table/networks":
+        node["fields"]["periodic"] = node["fields"].pop("waved")
+    for child in (
+        node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
+    ):
+        _rename_waved(child)
 
 
 MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: _from_format_1}

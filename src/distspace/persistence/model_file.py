@@ -32,8 +32,10 @@ _SIGNS_OF_WRONG_CONTENT = (
 class Saved:
     """The content of a model file.
 
-    Attributes:
-        estimator: For a fitted table, the name of the class that `parameters` belong to.
+    Attributes
+    ----------
+    estimator : str or None
+        For a fitted table, the name of the class that `parameters` belong to.
     """
 
     fitted: Any
@@ -55,10 +57,27 @@ class Saved:
 
 
 def save(fitted: Any, path: str | os.PathLike[str]) -> None:
-    """Write a `Mixture`, a mixing distribution or a fitted table estimator to `path`.
+    """Write a model file, whole or not at all.
 
-    The file appears whole or not at all. It holds no code: a model or a loss of your own is left
-    out, and must be given again to `load`.
+    It holds no code: a model or a loss of your own is left out, and must be given again to `load`.
+
+    Parameters
+    ----------
+    fitted : Mixture, MixingDistribution, DistributionRegressor or DistributionClassifier
+    path : str or path
+
+    Returns
+    -------
+    None
+
+    Raises
+    ------
+    TypeError
+        If it holds a fitted scikit-learn estimator, or anything else that a file cannot.
+
+    Examples
+    --------
+    >>> ds.save(ds.npmle([1, 2, 2, 9], "poisson"), "counts.dsm")
     """
     name = type(fitted).__name__
     if name in TABLE_ESTIMATORS and type(fitted) is getattr(distspace, name):
@@ -79,14 +98,30 @@ def save(fitted: Any, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str], model: Any = None, loss: Loss | None = None) -> Any:
     """Read what `save` wrote. Nothing in the file is run.
 
-    Args:
-        path: The model file.
-        model: The model, where it is your own code. A mixture over several such models takes a
-            list of them, in the order of its parts.
-        loss: The loss, where the saved object holds one of your own.
+    Parameters
+    ----------
+    path : str or path
+    model : Model, module or list, optional
+        The model, where it is your own code. Give several in the order in which they were given to
+        `fit` or to `models=`, leaving out those that are not your own code.
+    loss : Loss, optional
+        The loss, where the saved object holds one of your own.
 
-    Raises:
-        ValueError: The file is damaged, is not a model file, or has a newer format.
+    Returns
+    -------
+    Mixture, MixingDistribution, DistributionRegressor or DistributionClassifier
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is not a model file, or has a newer format.
+
+    Examples
+    --------
+    >>> line = ds.FunctionModel(lambda w, X: X * w.T, bounds=[(0, 5)])
+    >>> ds.save(ds.fit(line, [1.0, 2.0], [2.0, 4.0], random_state=0), "line.dsm")
+    >>> ds.load("line.dsm", model=line).predict([3.0]).round(3)
+    array([6.])
     """
     saved = read_model(Path(path), model, loss)
     if saved.estimator is None:
@@ -99,7 +134,7 @@ def load(path: str | os.PathLike[str], model: Any = None, loss: Loss | None = No
 
 def write_model(saved: Saved, path: Path) -> None:
     """Write the file, whole or not at all."""
-    packer = Packer()
+    packer = Packer(getattr(getattr(saved.fitted, "mixture", saved.fitted), "code", ()))
     content = vars(saved) if saved.estimator else {"fitted": saved.fitted}
     data = file_bytes({key: packer.pack(value) for key, value in content.items()}, packer.arrays)
     with replacing(path) as file:

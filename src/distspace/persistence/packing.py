@@ -21,11 +21,16 @@ from distspace.support.stored import STORED_CLASSES, UserCode
 # The modules that register each family of tags. A file can choose among these and no others.
 _MODULES = {
     "torch": ("distspace.models.pytorch",),
-    # `efforts` imports every family, and so every kind of component.
-    "table": ("distspace.tables.fitted", "distspace.tables.efforts"),
+    "table": ("distspace.tables.fitted", "distspace.tables.presets"),
+    "model": ("distspace.tables.presets",),
     "mixing": ("distspace.mixing",),
 }
-_CORE_MODULES = ("distspace.mixture", "distspace.fitting", "distspace.models.neuron")
+_CORE_MODULES = (
+    "distspace.mixture",
+    "distspace.models.bounded.product",
+    "distspace.models.wrapped",
+    "distspace.models.neuron",
+)
 
 
 class MissingCodeError(ValueError):
@@ -40,12 +45,14 @@ def _stored_fields(cls: Any) -> dict[str, Any]:
 
 
 class Packer:
-    """Packs values, gathering their arrays in `arrays`."""
+    """Packs values, gathering their arrays in `arrays`. The user's `code` is numbered in order."""
 
-    def __init__(self) -> None:
+    def __init__(self, code: Sequence[Any] = ()) -> None:
         self.arrays: dict[str, Array] = {}
         self._tags = {cls: tag for tag, cls in STORED_CLASSES.items()}
         self._seen: dict[str, dict[int, tuple[int, Any]]] = {"array": {}, "model": {}, "loss": {}}
+        for model in code:
+            self._number("model", model)
 
     def _number(self, role: str, value: Any) -> int:
         """Numbers objects by identity, so that one that is shared is written once."""
@@ -77,7 +84,8 @@ class Packer:
                 return {"dict": [[self.pack(key), self.pack(item)] for key, item in value.items()]}
             case Loss():
                 return {"supplied": "loss", "number": self._number("loss", value)}
-        raise TypeError(f"a model file cannot hold this {type(value).__name__}")
+        why = getattr(value, "unstorable", f"a model file cannot hold a {type(value).__name__}")
+        raise TypeError(f"cannot save this model: {why}")
 
 
 def can_pack(value: Any) -> bool:

@@ -1,19 +1,14 @@
-"""The members of a stack: their names and parameters, and how one is fitted."""
+"""The members of a stack: their names and parameters."""
 
-import warnings
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from sklearn import get_config
-from sklearn.base import BaseEstimator, clone
-from sklearn.calibration import CalibratedClassifierCV
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.base import BaseEstimator
+from sklearn.pipeline import make_pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from distspace.support.arrays import Array
-
-CALIBRATION_FOLDS = 3
 
 
 class Members(BaseEstimator):  # type: ignore[misc]
@@ -56,18 +51,16 @@ class Members(BaseEstimator):  # type: ignore[misc]
             router.add(method_mapping=mapping, **{name: member})
         return router
 
-    def _options(self, name: str, weight: Array | None, metadata: dict[str, Any]) -> dict[str, Any]:
-        """The arguments of one member's `fit`."""
+    def _route(self, weight: Array | None, metadata: dict[str, Any]) -> dict[str, Any]:
+        """Under metadata routing, the arguments that each member's `fit` has asked for."""
+        if not get_config()["enable_metadata_routing"]:
+            if metadata:
+                names = ", ".join(metadata)
+                raise ValueError(f"fit takes {names} only with enable_metadata_routing")
+            return {}
         given = metadata if weight is None else metadata | {"sample_weight": weight}
-        if get_config()["enable_metadata_routing"]:
-            return dict(process_routing(self, "fit", **given)[name]["fit"])
-        if metadata:
-            raise ValueError(f"fit takes {', '.join(metadata)} only with enable_metadata_routing")
-        last, prefix = dict(self._named())[name], ""
-        while isinstance(last, Pipeline):
-            step, last = last.steps[-1]
-            prefix += f"{step}__"
-        return {prefix + key: value for key, value in given.items()}
+        routed = process_routing(self, "fit", **given)
+        return {name: dict(routed[name]["fit"]) for name in self._checked_members()}
 
     def _named(self) -> list[tuple[str, Any]]:
         """The members with their names, which are those of `make_pipeline` unless given."""
@@ -90,26 +83,3 @@ class Members(BaseEstimator):  # type: ignore[misc]
             if kind not in (None, get_tags(self).estimator_type):
                 raise ValueError(f"{type(self).__name__} cannot stack {name!r}, a {kind}")
         return dict(named)
-
-
-def fitted(member: Any, X: Any, y: Array, options: dict[str, Any]) -> Any:
-    """A fitted copy. A classifier that has scores but no probabilities is calibrated."""
-    member = clone(member)
-    if hasattr(member, "predict_proba") or not hasattr(member, "decision_function"):
-        member.fit(X, y, **options)
-        return member
-    calibrated = CalibratedClassifierCV(member, cv=_calibration_folds(y), ensemble=False)
-    with warnings.catch_warnings():  # it cannot tell that a pipeline has its weights in `options`
-        warnings.filterwarnings("ignore", "Since Pipeline does not appear to accept sample_weight")
-        weights = [options[key] for key in options if key.endswith("__sample_weight")]
-        options = options | {"sample_weight": weights[0]} if weights else options
-        return calibrated.fit(X, y, **options)
-
-
-def _calibration_folds(y: Array) -> int | list[tuple[Array, Array]]:
-    """Folds that each train on every class, so a class's only row is never left out."""
-    _, labels, counts = np.unique(y, return_inverse=True, return_counts=True)
-    if counts.min() >= CALIBRATION_FOLDS:
-        return CALIBRATION_FOLDS
-    fold, alone = labels.argsort(kind="stable").argsort() % CALIBRATION_FOLDS, counts[labels] == 1
-    return [(np.flatnonzero((fold != k) | alone), np.flatnonzero(fold == k)) for k in set(fold)]

@@ -2,7 +2,7 @@
 
 Kernels are serial and release the GIL; `threads` spreads them over cores. Numba's cache notices
 edits only in a kernel's own file, so each cached name carries a digest of the compiled code in its
-folder and in `lanes`, and a kernel calls no kernel from another folder.
+folder and in `_SHARED`, and a kernel calls no kernel from anywhere else.
 """
 
 import contextlib
@@ -19,12 +19,13 @@ from numba.core import caching, event
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered, so that loops vectorise; NaN and infinity keep their meaning.
+_SHARED = ("lanes.py", "products.py")
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 
 
 @functools.cache
 def _digest(folder: Path) -> str:
-    paths = [*sorted(folder.glob("*.py")), Path(__file__).with_name("lanes.py")]
+    paths = [*sorted(folder.glob("*.py")), *map(Path(__file__).with_name, _SHARED)]
     sources = (path.read_bytes() for path in paths)
     compiled = (source for source in sources if b"@kernel" in source or b"llvmlite" in source)
     return f"{zlib.crc32(b''.join(compiled)):08x}"

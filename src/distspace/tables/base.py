@@ -14,10 +14,9 @@ from distspace.mixture import Mixture
 from distspace.support.arrays import Array, require_count
 from distspace.support.partitions import compute_together
 from distspace.support.threads import thread_count
-from distspace.tables.distilling import distilled
-from distspace.tables.schema.cells import EXACT
+from distspace.tables.compression import compress_table
 from distspace.tables.schema.columns import Column
-from distspace.tables.schema.frames import is_frame
+from distspace.tables.schema.frames import as_table, is_frame
 from distspace.tables.tasks import Task
 from distspace.tables.training import fit_table
 
@@ -26,6 +25,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     """The fitted state is the one attribute `fitted_`; the others are views of it."""
 
     effort: str
+    models: Any
     categorical: Any
     cv: Any
     repeats: str
@@ -42,12 +42,19 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     ) -> Self:
         """Fit to a table.
 
-        Args:
-            X: An array, sparse matrix, or pandas or Polars frame, with numbers, booleans, text,
-                categories, dates and missing values as they come.
-            y: One target a row.
-            sample_weight: One weight a row. A row of weight 2 counts as much as two rows.
-            groups: Rows of one group are held out together.
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (N, d)
+            With numbers, booleans, text, categories, dates and missing values as they come.
+        y : array-like of shape (N,), or (N, outputs) for a regressor
+        sample_weight : array-like of shape (N,), optional
+            A row of weight 2 counts as much as two rows.
+        groups : array-like of shape (N,), optional
+            Rows of one group are held out together.
+
+        Returns
+        -------
+        self
         """
         if y is None:
             raise ValueError(
@@ -62,6 +69,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             sample_weight,
             groups,
             effort=self.effort,
+            models=self.models,
             categorical=self.categorical,
             cv=self.cv,
             repeats=self.repeats,
@@ -95,22 +103,23 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         """
         require_count("the number of components", count)
         table = self._checked(X)
-        values, small = self.fitted_.read(table), copy.copy(self)
-        small.fitted_ = distilled(self.fitted_, int(count), values, thread_count(self.n_jobs))
+        small = copy.copy(self)
+        small.fitted_ = compress_table(self.fitted_, int(count), table, thread_count(self.n_jobs))
         return small
 
-    def encode(self, X: Any) -> Array:
-        """The encoded columns, which are what `mixture_.predict` takes."""
+    def encode(self, X: Any) -> Any:
+        """What `mixture_.predict` takes: the encoded columns, or `X` if a model reads it itself."""
         table = self._checked(X)
-        return self.fitted_.encoder.encode(self.fitted_.read(table)).T
+        return self.fitted_.encoded.convert(table) if self.fitted_.all_encoded else table
 
     @property
     def mixture_(self) -> Mixture:
         """The learned distribution. Its mean is the prediction, as logits for a classifier."""
-        return self.fitted_.mixture
+        return self.fitted_.public_mixture
 
     @property
     def columns_(self) -> tuple[Column, ...]:
+        """How each column was read: its `name`, `kind` and `levels`."""
         return self.fitted_.encoder.columns
 
     @property
@@ -130,6 +139,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
 
     @property
     def family_weights_(self) -> dict[str, float]:
+        """Each model's share of the mixture, by name."""
         return dict(zip(self.fitted_.families, self.fitted_.family_weights.tolist(), strict=True))
 
     @property
@@ -172,16 +182,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
 
 
 def _as_table(X: Any) -> Any:
-    """`X` as a data frame, a CSR matrix or an array, with at least one row and column."""
-    if is_frame(X):
-        if 0 in X.shape:
-            raise ValueError(f"X has {X.shape[0]} rows and {X.shape[1]} columns; it needs both")
-        return X
-    if hasattr(X, "collect"):
-        raise ValueError("X is a lazy frame; call its collect() first")
-    if isinstance(X, list | tuple):  # each cell keeps its type, and a long code its digits
-        plain = np.asarray(X)
-        X = plain if plain.dtype.kind in "bic" else np.array(X, dtype=object)
-        X = plain if plain.dtype.kind == "f" and not (np.abs(plain) >= EXACT).any() else X
-    checked = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
-    return X if np.ma.is_masked(X) else checked
+    """`as_table`, with scikit-learn's own refusals, such as that of a vector."""
+    if not (is_frame(X) or hasattr(X, "collect")):
+        check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+    return as_table(X)

@@ -1,45 +1,80 @@
 """Everything that a fitted table estimator knows. It needs nothing of the training to predict."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 
-from distspace.losses import Loss
+from distspace.losses import Loss, Squared
 from distspace.mixture import Mixture
-from distspace.models.components import Union
-from distspace.models.tabular.products import LANES, padded
+from distspace.models.components import Components, Union
 from distspace.models.tabular.views import Member
-from distspace.support.arrays import Array, blocks, require_array, require_indices
+from distspace.support.arrays import Array, require_array
 from distspace.support.stored import stored
-from distspace.support.threads import thread_map
-from distspace.tables.encoding import Encoder
-from distspace.tables.importances import importances
-from distspace.tables.objectives import MeanObjective, Objective
+from distspace.tables.components import Encoded
+from distspace.tables.encoding.encoder import Encoder
+from distspace.tables.encoding.unknowns import StandIns
+from distspace.tables.importances import importances_from_quantiles, importances_from_rows
 from distspace.tables.schema.columns import Schema
-from distspace.tables.schema.reading import read_table
-from distspace.tables.unknowns import StandIns, average_over_unknown, commonest_for_unknown
 
-CHUNK_ROWS, CHUNK_ENTRIES = 2048, 1 << 19  # a chunk's encoded columns should stay in the cache
-SPARSE_ROWS = 8192  # that are made dense at once
+Weighted = tuple[Any, Array]  # components, or None, and their weights
 
 
-def answers_from(mean: Array, loss: Loss, labels: tuple[Any, ...]) -> Array:
-    """Values or class probabilities, from a mixture's mean. Two classes share one logit."""
-    return loss.response(np.c_[-mean, mean] if len(labels) == 2 else mean)
+def to_answers(mean: Array, link: Loss, labels: tuple[Any, ...]) -> Array:
+    """Values or class probabilities, from a mixture's mean. Two classes may share one logit."""
+    if not labels or mean.ndim > 1:
+        return link.response(mean)
+    return np.column_stack([link.complement(mean), link.response(mean)])
+
+
+def split_mixture(
+    mixture: Mixture, encoder: Encoder, stand_ins: tuple[StandIns, ...]
+) -> tuple[Weighted, Weighted]:
+    """The components that read encoded columns, made to read a table; and the others."""
+    assert isinstance(mixture.components, Union)
+    parts = mixture.components.parts
+    encoded = np.repeat([isinstance(part, Member) for part in parts], list(map(len, parts)))
+    members = tuple(part for part in parts if isinstance(part, Member))
+    others = tuple(part for part in parts if not isinstance(part, Member))
+    return (
+        (
+            Encoded(Union(members), encoder, stand_ins) if members else None,
+            mixture.weights[encoded],
+        ),
+        (Union(others) if others else None, mixture.weights[~encoded]),
+    )
+
+
+def over_tables(mixture: Mixture, encoder: Encoder, stand_ins: tuple[StandIns, ...]) -> Mixture:
+    """The same distribution, as one that predicts from the user's table."""
+    (members, own), (others, rest) = split_mixture(mixture, encoder, stand_ins)
+    parts: tuple[Components, ...] = (*[members] * bool(members), *(others.parts if others else ()))
+    components = parts[0] if len(parts) == 1 else Union(parts)
+    return replace(mixture, components=components, weights=np.r_[own, rest])
 
 
 @stored("table/fitted")
 @dataclass(frozen=True, eq=False)
 class FittedTable:
-    """The errors and the score are out of fold: the `objective`'s, or log-loss and accuracy.
+    """The errors and the score are out of fold: those of `scored_by`, or log-loss and accuracy.
 
-    Attributes:
-        labels: The classes, in order; empty for a regression.
-        residuals: Order statistics of the out-of-fold absolute residuals, (levels, outputs).
-        diagnostic: Binned out-of-fold means, as rows of (predicted, actual).
+    Attributes
+    ----------
+    mixture : Mixture
+        Its `Member` parts read the encoded columns, and any others the table itself.
+    loss : Loss
+        Its `response` turns the mixture's mean into answers.
+    labels : tuple
+        The classes, in order; empty for a regression.
+    families : tuple of str
+        The models' names. Models of one name are listed once.
+    residuals : ndarray of shape (levels, outputs)
+        Order statistics of the out-of-fold absolute residuals.
+    diagnostic : ndarray of shape (bins, 2)
+        Binned out-of-fold means, predicted and actual.
+    sample : table or None
+        A few rows, where a model reads the table itself. A model file does not hold them.
     """
 
     encoder: Encoder
@@ -54,54 +89,69 @@ class FittedTable:
     residuals: Array
     diagnostic: Array
     stand_ins: tuple[StandIns, ...] = ()
-    objective: Objective = field(default_factory=MeanObjective)
+    scored_by: Loss = field(default_factory=Squared)
+    sample: Any = field(default=None, metadata={"stored": False})
 
     def __post_init__(self) -> None:
-        parts = (self.encoder, Encoder), (self.mixture, Mixture), (self.loss, Loss)
-        if not all(isinstance(part, kind) for part, kind in (*parts, (self.objective, Objective))):
-            raise ValueError("a fitted table needs an encoder, a mixture and a loss")
-        union, width = self.mixture.components, len(self.encoder.sources)
-        shapes = {
-            part.offset.shape if isinstance(part, Member) and part.view.inputs == width else None
-            for part in (union.parts if isinstance(union, Union) else [None])
-        }
-        classes = len(self.labels)
-        if len(shapes) != 1 or None in shapes:
+        if not isinstance(self.mixture.components, Union):
+            raise ValueError("a fitted table needs a union of components")
+        width, classes = len(self.encoder.sources), len(self.labels)
+        members = [part for part in self.mixture.components.parts if isinstance(part, Member)]
+        shapes = {part.offset.shape if part.view.inputs == width else None for part in members}
+        if len(shapes) > 1 or None in shapes:
             raise ValueError("the mixture does not fit the encoded columns")
-        if classes and shapes != {() if classes == 2 else (classes,)}:
+        if classes and not shapes <= {(classes,), () if classes == 2 else None}:
             raise ValueError("the mixture does not fit the classes")
         plain = all(isinstance(label, str | int | float) for label in self.labels)
         if not plain or len(set(self.labels)) < classes:
             raise ValueError("the classes must be distinct texts or numbers")
-        outputs = 0 if classes else int(np.prod(shapes.pop() or ()))
+        outputs = 0 if classes else int(np.prod(shapes.pop() or ())) if shapes else None
         require_array("family_weights", self.family_weights, np.float64, (len(self.families),))
         require_array("residuals", self.residuals, np.float64, (None, outputs))
         require_array("diagnostic", self.diagnostic, np.float64, (None, 2))
-        columns = np.array([own.column for own in self.stand_ins], int)
-        require_indices("stand_ins", columns, len(self.encoder.columns))
+        self._halves  # noqa: B018  (they check themselves)
 
     @property
     def schema(self) -> Schema:
         return self.encoder.schema
 
-    def read(self, table: Any) -> Array:
-        """The values of `table`, with the commonest level in place of an unknown one."""
-        return commonest_for_unknown(self.stand_ins, read_table(table, self.schema))
+    @cached_property
+    def _halves(self) -> tuple[Weighted, Weighted]:
+        return split_mixture(self.mixture, self.encoder, self.stand_ins)
+
+    @property
+    def all_encoded(self) -> bool:
+        """Whether every component reads the encoded columns."""
+        return self._halves[1][0] is None
+
+    @property
+    def encoded(self) -> Encoded:
+        """The components that do, if there are any. It reads and encodes a table in any case."""
+        return self._halves[0][0] or Encoded(self.mixture.components, self.encoder, self.stand_ins)
+
+    @cached_property
+    def public_mixture(self) -> Mixture:
+        """Over the encoded columns where they are all that it needs; else over the table."""
+        if self.all_encoded:
+            return self.mixture
+        return over_tables(self.mixture, self.encoder, self.stand_ins)
+
+    def _respond(self, mean: Array) -> Array:
+        return to_answers(mean, self.loss, self.labels)
 
     def answers(self, table: Any, n_jobs: int | None) -> Array:
         """Values, or class probabilities."""
-        if issparse(table) and table.shape[0] > SPARSE_ROWS:
-            spans = blocks(table.shape[0], 1, SPARSE_ROWS)
-            return np.concatenate([self.answers(table[rows], n_jobs) for rows in spans])
-        return self.answers_at(read_table(table, self.schema), n_jobs)
+        (members, own), (others, rest) = self._halves
+        added = others and others.mean(rest, table)
+        if members is None:
+            return self._respond(added)
+        return np.asarray(members.predict(own, table, added, response=self._respond, n_jobs=n_jobs))
 
     def answers_at(self, values: Array, n_jobs: int | None) -> Array:
-        """`answers`, for a table that has been read."""
-
-        def predict(known: Array) -> Array:
-            return answers_from(self.mean(known, n_jobs), self.loss, self.labels)
-
-        return average_over_unknown(predict, self.stand_ins, values)
+        """`answers`, for a table that has been read, of a fit that is `all_encoded`."""
+        return self.encoded.predict_values(
+            self.mixture.weights, values, None, self._respond, n_jobs
+        )
 
     def interval(self, prediction: Array, coverage: float) -> Array:
         """Conformal bounds around a regression's answers, along a new last axis."""
@@ -111,20 +161,13 @@ class FittedTable:
         reach = self.residuals[rank - 1] if rank <= len(self.residuals) else np.inf
         return np.stack([prediction - reach, prediction + reach], axis=-1)
 
-    def mean(self, values: Array, n_jobs: int | None) -> Array:
-        """The mixture's mean, as values, log-rates or logits, from what `read_table` gives."""
-
-        def predict_rows(rows: slice) -> Array:
-            encoded = self.encoder.encode(values[:, rows])
-            return np.asarray(self.mixture.predict(padded(encoded).T)[: encoded.shape[1]])
-
-        # An even number of equal chunks. Each is an odd number of vectors, because columns that
-        # lie a power of two apart would compete for one place in the cache.
-        count, most = values.shape[1], min(CHUNK_ROWS, CHUNK_ENTRIES // (len(values) + 1))
-        size = max(256, -(-count // (2 * -(-count // (2 * most)))))
-        chunks = blocks(count, 1, (-(-size // LANES) | 1) * LANES)
-        return np.concatenate(thread_map(predict_rows, chunks, n_jobs))
-
     @cached_property
     def importances(self) -> Array:
-        return importances(self.encoder, self.mixture)
+        if self.all_encoded:
+            return importances_from_quantiles(self.encoder, self.mixture)
+        if self.sample is None:
+            raise AttributeError(
+                "feature_importances_ of a blend with your own models needs rows, which a model "
+                "file does not hold; use sklearn.inspection.permutation_importance"
+            )
+        return importances_from_rows(self.sample, self.public_mixture)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from sklearn.utils.validation import check_is_fitted
 
-from distspace.support.partitions import is_lazy, map_partitions
+from distspace.support.partitions import first_row, is_lazy, map_partitions
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -25,7 +25,8 @@ def by_partition(method: Method) -> Method:
         # A row of missing values shows the shape and type of an answer, without touching the data.
         check_is_fitted(estimator)
         with warnings.catch_warnings(action="ignore"):  # it is not the user's row
-            example = answer([[None] * estimator.n_features_in_])
+            blank = [[None] * estimator.n_features_in_]  # which a user's own model may refuse
+            example = answer(blank if estimator.fitted_.all_encoded else first_row(X))
         return map_partitions(answer, X, example)
 
     return cast(Method, predict)

@@ -7,36 +7,56 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array
 
+from distspace.losses import Loss
 from distspace.support.arrays import Array
 from distspace.tables.base import TableEstimator
 from distspace.tables.partitions import by_partition
-from distspace.tables.regression import Regression
+from distspace.tables.tasks import Regression
 
 
 class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[misc]
-    """A mixture of soft trees, radial bumps, networks and linear models, weighed out of fold.
+    """A scikit-learn regressor for a table as it comes: a blend of models, weighed out of fold.
 
-    Args:
-        effort: "fast", "balanced" or "best".
-        loss: "squared", "huber" (robust to outliers in `y`), "quantile" or "poisson" (counts).
-            None is "quantile" if a `quantile` is given, and otherwise "squared".
-        quantile: The level that the quantile loss estimates; None is the median. It is an error
-            with any other loss.
-        cv: A number of folds, a scikit-learn splitter or a list of splits. None suits the size.
-        repeats: Whether equal rows are "copies", which share a fold, or separate "observations",
-            which weights then count. "auto" takes them for copies unless the columns are so coarse
-            that new rows will repeat them.
-        time_limit: Seconds after which growth stops and what has grown is weighed.
-        n_jobs: Threads; None is every core. The model does not depend on it.
-        random_state: The same seed gives the same model.
-        verbose: Show a progress bar on a terminal.
+    Parameters
+    ----------
+    effort : {"fast", "balanced", "best"}, default "balanced"
+        A preset list of models, and the number of folds.
+    models : list, optional
+        In place of the preset: `Trees`, `Radial`, `Network`, `Linear`, models of your own and
+        scikit-learn estimators, each alone or as `(name, model)`.
+    loss : {"squared", "huber", "quantile", "poisson"} or Loss, optional
+        By default the quantile loss if `quantile` is given, and otherwise the squared.
+    quantile : float, optional
+        The level of the quantile loss; by default the median. With another loss it is an error.
+    categorical : list of str or int, optional
+        Columns, by name or position, to read as categories whatever they hold.
+    cv : int, splitter or list of splits, optional
+        The folds. The default suits the effort and the number of rows.
+    repeats : {"auto", "copies", "observations"}, default "auto"
+        What equal rows are. Copies share a fold. "auto" takes them for copies, unless the columns
+        are so coarse that new rows will repeat them.
+    time_limit : float, optional
+        Seconds after which growth stops, and what has grown is weighed.
+    n_jobs : int, optional
+        Threads; by default every core. The model does not depend on it.
+    random_state : int, generator or None, default 0
+    verbose : bool, default False
+        Show a progress bar on a terminal.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).uniform(-1, 1, (300, 2))
+    >>> reg = ds.DistributionRegressor("fast").fit(X, 10 * X[:, 0] * X[:, 1])
+    >>> reg.predict([[0.5, 0.6]]).round(), reg.predict_interval(X).shape
+    (array([3.]), (300, 2))
     """
 
     def __init__(
         self,
         effort: str = "balanced",
         *,
-        loss: str | None = None,
+        models: Any = None,
+        loss: str | Loss | None = None,
         quantile: float | None = None,
         categorical: Any = None,
         cv: Any = None,
@@ -47,6 +67,7 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
         verbose: bool = False,
     ) -> None:
         self.effort = effort
+        self.models = models
         self.loss = loss
         self.quantile = quantile
         self.categorical = categorical
@@ -59,7 +80,7 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
 
     @by_partition
     def predict(self, X: Any) -> Array:
-        """One value a row, or one row of values where `y` had several columns."""
+        """One value a row, (N,); or (N, outputs), where `y` had several columns."""
         return self._predict(X)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:

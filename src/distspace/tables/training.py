@@ -1,23 +1,33 @@
 """From a table and its targets to a `FittedTable`. The estimators and the command share this."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from distspace.models.tabular.family import Deadline
+from distspace.fitting.clock import Clock
+from distspace.fitting.driver import Crossfit, Runner
+from distspace.fitting.folds import Folds, Splitter, draw_seed
+from distspace.fitting.members import name_models
+from distspace.losses.rescaling import rescale
+from distspace.mixture import Mixture
+from distspace.models.components import Union
+from distspace.models.tabular.base import TabularModel
+from distspace.models.tabular.views import Member
 from distspace.support.arrays import Array, checked_sample_weight
 from distspace.support.progress import progress_bar
 from distspace.support.threads import thread_count
-from distspace.tables.crossfit import Crossfit
-from distspace.tables.encoding import Encoder, common_levels, report_useless
-from distspace.tables.fitted import FittedTable, answers_from
-from distspace.tables.folding import Folding, fold_table
-from distspace.tables.problem import Problem
+from distspace.tables.fitted import FittedTable, to_answers
+from distspace.tables.preparation import Prepared
+from distspace.tables.presets import blend_policy, fold_counts, preset_models
+from distspace.tables.problem import TableProblem
+from distspace.tables.schema.frames import take_rows
 from distspace.tables.schema.inference import Inferred, infer_table
-from distspace.tables.tasks import Standardised, Task
-from distspace.tables.unknowns import find_stand_ins
+from distspace.tables.tasks import Task
+
+SAMPLE_ROWS = 300  # that are kept for the importances of a model that reads the table itself
 
 
 def fit_table(
@@ -27,6 +37,7 @@ def fit_table(
     groups: Any = None,
     *,
     effort: str = "balanced",
+    models: Any = None,
     categorical: Any = None,
     cv: Any = None,
     repeats: str = "auto",
@@ -37,73 +48,85 @@ def fit_table(
 ) -> tuple[FittedTable, Array | None]:
     """The fit, and each row's out-of-fold answers: None unless every fold was fitted.
 
-    `table` is a frame, an array or a CSR matrix.
+    `table` is a frame, an array, a CSR matrix, or a table that has been read.
     """
-    deadline, jobs, seed = Deadline.after(time_limit), thread_count(n_jobs), _seed(random_state)
-    schema, values = table if isinstance(table, Inferred) else infer_table(table, categorical)
-    if len(task.y) != values.shape[1]:
-        raise ValueError(f"X has {values.shape[1]} rows, but y has {len(task.y)}")
+    if time_limit == 0:
+        raise ValueError("time_limit must be a positive number of seconds, not 0")
+    clock, policy = Clock(time_limit, "time_limit"), blend_policy(effort)
+    jobs, seed = thread_count(n_jobs), draw_seed(random_state)
+    inferred = table if isinstance(table, Inferred) else infer_table(table, categorical)
+    if len(task.y) != inferred.values.shape[1]:
+        raise ValueError(f"X has {inferred.values.shape[1]} rows, but y has {len(task.y)}")
     weights = checked_sample_weight(sample_weight, len(task.y))
-    schema = replace(
-        schema, columns=common_levels(schema.columns, values, task.y, weights, repeats)
-    )
-    plan, growing, scoring = fold_table(
-        table, values, task, weights, groups, cv, repeats, effort, seed
-    )
-    distinct = values.take(growing.rows.indices, axis=1)
-    encoder = Encoder.fit(schema, distinct)
-    report_useless(schema.columns, distinct)
-    encoded = encoder.encode(values)
-    del values
+    factors = task.class_factors(weights)
+    weighted = sample_weight is not None or factors is not None
+    named = None if models is None else name_models(models, task.labels, weighted)
+    only_encoded = all(isinstance(model, TabularModel) for _, model in named or ())
 
-    def posed(folding: Folding, encoded: Array) -> tuple[Problem, Standardised]:
-        encoded = encoded.take(folding.rows.indices, axis=1)
-        scaled = task.standardised(folding.rows.indices, folding.rows.scaled_weights())
-        splits, ties = folding.splits, folding.rows.ties
-        return Problem(encoder, encoded, scaled.targets, splits, seed, deadline, ties), scaled
+    splitter = Splitter.of(cv, table, task.y, task.labels, weights, groups, repeats)
+    data = Prepared.of(inferred, splitter, seed, partial(fold_counts, effort), averaged=True)
+    del inferred
+    rows = data.growing.rows
+    task.loss = task.loss.with_width(task.y[rows.indices], rows.scaled_weights())
 
-    problem, scaled = posed(growing, encoded)
-    signal = scaled.targets.residuals()[0]
-    stand_ins = find_stand_ins(schema.columns, distinct, growing.rows.scaled_weights(), signal)
-    trial, trial_scaled = (problem, scaled) if scoring is growing else posed(scoring, encoded)
-    del encoded, distinct
-    try:
-        with progress_bar("Fitting", verbose) as report:
-            crossfit = Crossfit.run(problem, plan.families, plan.tolerance, jobs, report)
-            scored = crossfit if trial is problem else crossfit.repeated_on(trial, jobs)
-    finally:
-        deadline.at = 0  # after Ctrl-C or an error, the other threads stop too
+    def pose(folds: Folds) -> TableProblem:
+        if factors is not None:
+            weighed = replace(folds.rows, weights=folds.rows.weights * factors[folds.rows.indices])
+            folds = folds._replace(rows=weighed)
+        given = task.y[folds.rows.indices], folds.rows.scaled_weights(), task.outputs
+        scaling = task.loss.standardise(*given, only_encoded) or rescale(task.loss, *given)
+        return data.pose(folds, scaling, clock)
 
-    rows, held = growing.rows, crossfit.held_rows
-    centred = scaled.unit * crossfit.held_prediction()
-    scaled = task.calibrated(scaled, rows.indices[held], centred, rows.scaled_weights()[held])
-    rows, held, weights = scoring.rows, scored.held_rows, scoring.rows.scaled_weights()
-    centred = trial_scaled.unit * scored.held_prediction()
-    answers = answers_from(scaled.centre + centred, scaled.loss, task.labels)
-    families = crossfit.family_weights()
+    problem = pose(data.growing)
+    trial = problem if data.scoring is data.growing else pose(data.scoring)
+    stand_ins, outputs = data.release(problem), len(task.labels) or task.y[0].size
+    if named is None:
+        presets = preset_models(effort, data.size, data.varying_columns, outputs)
+        named = [(model.name, model) for model in presets]
+    entries = data.enter(named, table, task.y, task.loss, outputs)
+    with progress_bar("Fitting", verbose) as report:
+        crossfit = Crossfit.run(problem, entries, policy, Runner(jobs, report))
+        scored = crossfit if trial is problem else crossfit.repeat_on(trial, Runner(jobs))
+
+    mixture, shares = crossfit.mixture(), crossfit.blend.shares()
+    scalable = sum(share for number, share in shares.items() if entries[number].scalable)
+    y, own = _held_out(crossfit, data.growing, task.y)
+    link, shift = task.calibrate(problem.scaling.link, y, crossfit.prediction(), own, scalable > 0)
+    y, own = _held_out(scored, data.scoring, task.y)
+    answers = to_answers(scored.prediction() + shift, link, task.labels)
+    families = crossfit.weights_by_name()
+    some = np.sort(rows.indices)[:: -(-len(rows.indices) // SAMPLE_ROWS)]
     fitted = FittedTable(
-        encoder=encoder,
-        mixture=crossfit.mixture(scaled.centre, scaled.unit),
-        loss=scaled.loss,
-        stand_ins=stand_ins,
+        encoder=data.encoder,
+        mixture=_shift(mixture, shift / scalable) if shift.any() else mixture,
+        loss=link,
         labels=task.labels,
         families=tuple(families),
         family_weights=np.array(list(families.values())),
-        **task.assess(rows.indices[held], answers, weights[held])._asdict(),
+        stand_ins=stand_ins,
+        scored_by=task.loss,
+        sample=None if only_encoded else take_rows(table, some),
+        **task.assess(y, answers, own)._asdict(),
     )
-    if not scoring.complete or len(scored.folds) < len(scoring.splits):
+    folds = trial.folds
+    if not folds.complete or len(scored.shared) < len(folds.splits):
         return fitted, None
-    by_row = np.full((len(rows.indices) + 1, *answers.shape[1:]), np.nan)  # the last, for no weight
-    by_row[held] = answers
-    return fitted, by_row[rows.owners]
+    by_row = np.full((len(folds.rows.indices) + 1, *answers.shape[1:]), np.nan)
+    by_row[scored.held_out] = answers
+    return fitted, by_row[folds.rows.owners]  # −1, for a row of no weight, is the NaN at the end
 
 
-def _seed(random_state: Any) -> int:
-    """None is NumPy's global state, as in scikit-learn."""
-    if isinstance(random_state, np.random.Generator):
-        return int(random_state.integers(2**31))
-    if isinstance(random_state, int | np.integer):
-        random_state = np.random.RandomState(random_state)
-    if not isinstance(random_state, np.random.RandomState | None):
-        raise ValueError(f"random_state must be an integer or a generator, not {random_state!r}")
-    return int((random_state or np.random).randint(2**31))
+def _held_out(crossfit: Crossfit, folds: Folds, y: Array) -> tuple[Array, Array]:
+    """The user's targets and weights for the blend's rows. A score ignores class weights."""
+    held = crossfit.held_out
+    return y[folds.rows.indices[held]], folds.rows.scaled_weights()[held]
+
+
+def _shift(mixture: Mixture, amount: Array) -> Mixture:
+    """`mixture`, with `amount` added to the components that can take it."""
+    assert isinstance(mixture.components, Union)
+    parts = (
+        replace(part, offset=np.asarray(part.offset + amount)) if isinstance(part, Member) else part
+        for part in mixture.components.parts
+    )
+    return replace(mixture, components=Union(tuple(parts)))

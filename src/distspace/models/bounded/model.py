@@ -11,9 +11,8 @@ from distspace.models.bounded.components import BasisComponents
 from distspace.models.bounded.parametric import Parametric
 from distspace.models.bounded.search import BoundedSearch
 from distspace.models.components import Components
-from distspace.models.rows import Rows
+from distspace.models.rows import Rows, checked_rows
 from distspace.models.search import Search
-from distspace.support.arrays import Array, checked_sample_weight
 
 
 class BoundedModel(Parametric, Model):
@@ -42,6 +41,8 @@ class BoundedModel(Parametric, Model):
         """This model under `basis`. Return a subclass where the columns have a closed form."""
         return BasisComponents(self, basis, self.nodes)
 
+    takes_numbers = True
+
     def prepare(
         self, X: Any, y: Any, sample_weight: Any, loss: Loss, device: Any
     ) -> tuple[Model, Rows]:
@@ -56,18 +57,3 @@ class BoundedModel(Parametric, Model):
 
     def components(self, basis: Any) -> Components:
         return self.paired(basis) if isinstance(basis, Basis) else super().components(basis)
-
-
-def checked_rows(
-    X: Array, y: Any, sample_weight: Any, loss: Loss, outputs: tuple[int, ...], device: Any
-) -> Rows:
-    """The rows of positive weight, for a NumPy model whose predictions have shape `outputs`."""
-    if device is not None and str(device) != "cpu":
-        raise ValueError(f"this model runs on the CPU, not on {device!r}; a TorchModel can")
-    if loss.needs_targets == (y is None):
-        raise ValueError(f"the {loss.name} loss {'needs' if y is None else 'takes no'} targets y")
-    y = np.zeros(len(X)) if y is None else loss.checked_targets(y, outputs)
-    if len(y) != len(X):
-        raise ValueError(f"X has {len(X)} rows, but y has {len(y)}")
-    rows = Rows(X, y, checked_sample_weight(sample_weight, len(X)), loss)
-    return rows if rows.weights.all() else rows.take(np.flatnonzero(rows.weights))

@@ -10,7 +10,7 @@ from distspace.basis import Basis
 from distspace.losses import Loss
 from distspace.models.base import Model
 from distspace.models.bounded.components import BasisComponents
-from distspace.models.bounded.model import BoundedModel, checked_rows
+from distspace.models.bounded.model import BoundedModel
 from distspace.models.components import Components
 from distspace.models.growth import grow_rounds
 from distspace.models.neuron.bases import ridge_bounds, signed_grid
@@ -18,7 +18,7 @@ from distspace.models.neuron.leave_one_out import left_out_losses
 from distspace.models.neuron.ridges import RidgeComponents
 from distspace.models.neuron.search import MOST_ROWS, RidgeSearch
 from distspace.models.neuron.units import Units
-from distspace.models.rows import Rows
+from distspace.models.rows import Rows, checked_rows, target_shape
 from distspace.models.search import Search
 from distspace.models.stages import Fold, Stage
 from distspace.support.arrays import Array, require_width
@@ -116,13 +116,7 @@ class Neuron(BoundedModel):
     ) -> tuple[Model, Rows]:
         if not loss.needs_targets:
             raise ValueError(f"a Neuron is not a likelihood, so it cannot use the {loss.name} loss")
-        outputs = np.shape(y)[1:]
-        if self.units is not None:
-            outputs = self.units.level.shape
-        elif loss.takes_labels and y is not None:
-            # A class may be absent. Labels that are no class numbers are refused by the loss.
-            present = np.flatnonzero(np.isin(np.arange(max(np.size(y), 1000)), y))
-            outputs = (int(present.max(initial=1)) + 1,)
+        outputs = target_shape(y, loss) if self.units is None else self.units.level.shape
         if len(outputs) > 1:
             raise ValueError(f"y has shape {np.shape(y)}; expected (rows,) or (rows, outputs)")
         rows = checked_rows(self.checked_inputs(X), y, sample_weight, loss, outputs, device)

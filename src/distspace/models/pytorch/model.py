@@ -64,6 +64,7 @@ class TorchModel(Model):
     """
 
     validation = 0.2
+    takes_numbers = True
 
     def __init__(
         self,

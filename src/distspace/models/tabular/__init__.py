@@ -1,5 +1,5 @@
-"""Model families for tables: soft trees, radial bumps and small networks.
+"""What the models of a table's encoded columns share: `Trees`, `Radial`, `Network` and `Linear`.
 
-Inside this package arrays are feature-major, so that kernels vectorise over rows: `features` is
-(F, N) and `scores` is (outputs, N), both float32.
+Their arrays are feature-major, so that kernels vectorise over rows: `features` is (F, N) and
+`scores` is (outputs, N), both float32.
 """

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numba.extending import get_cython_function_address
 
-from distspace.models.tabular.family import Targets
+from distspace.models.tabular.targets import Targets
 from distspace.support.arrays import Array
 
 # SciPy's own wrapper of this routine holds the GIL, which would make the folds queue.

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from distspace.models.components import Components
-from distspace.models.tabular.family import FamilyComponents
-from distspace.models.tabular.products import multiply, padded
+from distspace.models.tabular.components import FeatureComponents
 from distspace.support.arrays import Array, require_array, require_indices
 from distspace.support.compiled import kernel
+from distspace.support.products import multiply, padded
 from distspace.support.stored import stored
 
 
@@ -99,13 +99,13 @@ def _squeeze(values: Array) -> None:
 class Member(Components):
     """`u_w(x) = offset + amplitude·inner_w(view(x))`: one family's growth on one fold."""
 
-    inner: FamilyComponents
+    inner: FeatureComponents
     view: View
     amplitude: Array  # these two have the shape of one prediction
     offset: Array
 
     def __post_init__(self) -> None:
-        if not isinstance(self.inner, FamilyComponents) or not isinstance(self.view, View):
+        if not isinstance(self.inner, FeatureComponents) or not isinstance(self.view, View):
             raise ValueError("a member needs a family's components and a view")
         shape = (self.inner.outputs,) if np.ndim(self.offset) or self.inner.outputs != 1 else ()
         require_array("offset", self.offset, np.float64, shape)

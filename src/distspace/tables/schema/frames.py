@@ -19,6 +19,30 @@ def is_frame(table: Any) -> bool:
     return not isinstance(table, np.ndarray) and is_into_dataframe(table)
 
 
+def as_table(X: Any) -> Any:
+    """`X` as a data frame, a CSR matrix or a matrix that is not empty. A vector is a column."""
+    if hasattr(X, "collect"):
+        raise ValueError("X is a lazy frame; call its collect() first")
+    if issparse(X):
+        X = X.tocsr()
+    elif isinstance(X, list | tuple):  # each cell keeps its type, and a long code its digits
+        plain = np.asarray(X)
+        exact = plain.dtype.kind == "f" and not (np.abs(plain) >= EXACT).any()
+        X = plain if exact or plain.dtype.kind in "bic" else np.array(X, dtype=object)
+    elif not is_frame(X) and not np.ma.is_masked(X):
+        X = np.asarray(X)
+    X = X[:, None] if len(X.shape) == 1 else X
+    if len(X.shape) != 2 or 0 in X.shape:
+        raise ValueError(f"X has shape {X.shape}; it needs rows and columns")
+    return X
+
+
+def take_rows(table: Any, rows: Array) -> Any:
+    return (
+        nw.from_native(table, eager_only=True)[rows].to_native() if is_frame(table) else table[rows]
+    )
+
+
 def column_labels(table: Any) -> list[Any]:
     """The labels of a frame's columns; none for an array."""
     if is_pandas_dataframe(table):  # narwhals takes longer to wrap it than we take to predict

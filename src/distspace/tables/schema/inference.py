@@ -172,3 +172,11 @@ def _saved_indices(names: Sequence[str], cells: Sequence[Cells]) -> set[int]:
             places.add(place)
         leading = leading and unnamed
     return places
+
+
+def keep_numbers(table: Any, schema: Schema) -> Schema:
+    """`schema`, with every column that the frame holds as numbers read as those numbers."""
+    cells = column_cells(table, range(len(schema.columns)), declared=True)
+    plain = (isinstance(own, np.ndarray) and own.dtype.kind in "biuf" for own in cells)
+    pairs = zip(schema.columns, plain, strict=True)
+    return replace(schema, columns=tuple(Column(c.name, "number") if n else c for c, n in pairs))

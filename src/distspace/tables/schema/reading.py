@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import narwhals as nw
 import numpy as np
 
 from distspace.support.arrays import Array
@@ -31,6 +32,20 @@ def read_table(table: Any, schema: Schema) -> Array:
         reader.report()
     require_finite(schema.columns, values, rows, _IN_MEMORY)
     return values
+
+
+def select_columns(table: Any, schema: Schema) -> Any:
+    """The fitted columns of a frame, in their order, as a frame."""
+    if list(map(str, column_labels(table))) in ([], schema.names):
+        return table
+    places = _places(
+        table, replace(schema, columns=tuple(Column(n, "number") for n in schema.names))
+    )
+    return (
+        table.iloc[:, places]
+        if hasattr(table, "iloc")
+        else nw.from_native(table)[:, places].to_native()
+    )
 
 
 def _places(table: Any, schema: Schema) -> list[int]:

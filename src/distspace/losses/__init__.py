@@ -1,0 +1,14 @@
+"""Losses that are convex in the prediction.
+
+`prediction` has shape (N,) or (N, outputs). `value` gives one number a row; the objective `J` is
+their weighted mean. `gradient` and `curvature` have the shape of `prediction`.
+"""
+
+from distspace.losses.base import LOSSES, Loss, as_loss
+from distspace.losses.classification import Logistic, LogScore, Softmax, checked_labels
+from distspace.losses.regression import Huber, Poisson, Quantile, Squared
+
+__all__ = [
+    "LOSSES", "Huber", "LogScore", "Logistic", "Loss", "Poisson", "Quantile", "Softmax", "Squared",
+    "as_loss", "checked_labels",
+]  # fmt: skip

@@ -1,0 +1,68 @@
+"""Any loss at unit size, so that models with fixed step sizes and penalties can use it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distspace.losses.base import Loss, Scaling, Wrapper
+from distspace.support.arrays import Array
+
+MOST_CURVATURE = 20.0  # of one row, over the typical; a kink would hold its leaf still
+
+
+@dataclass(frozen=True, eq=False)
+class Rescaled(Wrapper):
+    """`loss(y, centre + scale·f) / factor`, as a function of `f`."""
+
+    centre: Array
+    scale: Array
+    factor: float
+    robust: bool  # of the residual alone, and not quadratic: it may be flat far from the target
+
+    @property
+    def quadratic(self) -> bool:  # type: ignore[override]
+        return self.loss.quadratic
+
+    def checked_targets(self, y: Array, outputs: tuple[int, ...]) -> Array:
+        return self.loss.checked_targets(y, outputs)
+
+    def value(self, y: Array, prediction: Array) -> Array:
+        return self.loss.value(y, self.centre + self.scale * prediction) / self.factor
+
+    def gradient(self, y: Array, prediction: Array) -> Array:
+        gradient = self.loss.gradient(y, self.centre + self.scale * prediction)
+        return np.asarray(gradient * (self.scale / self.factor))
+
+    def curvature(self, y: Array, prediction: Array) -> Array:
+        curvature = self.loss.curvature(y, self.centre + self.scale * prediction)
+        return np.asarray(curvature * (self.scale**2 / self.factor))
+
+    def root_hessian_times(self, y: Array, prediction: Array, block: Array) -> Array:
+        at = self.centre + self.scale * prediction
+        return self.loss.root_hessian_times(y, at, block * (self.scale / self.factor**0.5))
+
+    def step_curvature(self, y: Array, prediction: Array) -> Array:
+        curvature = self.curvature(y, prediction)
+        if not self.robust:
+            return curvature
+        least = max(curvature.mean(), 1.0)
+        return np.asarray(curvature.clip(least, max(least, MOST_CURVATURE)))
+
+
+def rescale(loss: Loss, y: Array, weights: Array, outputs: tuple[int, ...]) -> Scaling:
+    """The same problem, with its best constant at zero and a typical curvature of one."""
+    centre, unit = loss.start(y, weights, outputs), loss.unit(y, weights, outputs)
+    unit, at = np.where(unit > 0, unit, 1.0), np.full((len(y), *outputs), centre)
+    step = unit * np.resize([1, -1], outputs)  # softmax would not notice a step of every output
+    rise = (loss.gradient(y, at + step) - loss.gradient(y, at - step)) * step / 2
+    factor = float(np.average(rise, axis=0, weights=weights).mean())
+    if not 0 < factor < np.inf:
+        raise ValueError(
+            f"the gradient of the {loss.error_name} must be finite and rise with the prediction; "
+            "check that it is convex, and that gradient is the derivative of value"
+        )
+    with np.errstate(all="ignore"):
+        robust = not loss.quadratic and y.shape == at.shape
+        robust = robust and np.allclose(loss.value(y + unit, at + unit), loss.value(y, at), atol=0)
+    rescaled = Rescaled(loss, centre, unit, factor, robust)
+    return Scaling(y, rescaled, loss, np.zeros(outputs, np.float32), centre, unit, factor)

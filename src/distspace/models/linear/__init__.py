@@ -1,0 +1,5 @@
+"""Ridge fits."""
+
+from distspace.models.linear.model import Linear
+
+__all__ = ["Linear"]

@@ -1,0 +1,5 @@
+"""Small fully connected networks."""
+
+from distspace.models.network.model import Network
+
+__all__ = ["Network"]

@@ -1,0 +1,5 @@
+"""Radial bumps under a learned metric."""
+
+from distspace.models.radial.model import Radial
+
+__all__ = ["Radial"]

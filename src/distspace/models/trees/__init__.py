@@ -1,0 +1,5 @@
+"""Boosted trees whose thresholds have distributions."""
+
+from distspace.models.trees.model import Trees
+
+__all__ = ["Trees"]

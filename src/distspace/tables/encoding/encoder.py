@@ -1,0 +1,183 @@
+"""The encoded columns, which every fold shares because no target goes into them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from distspace.fitting.repeats import DistinctRows
+from distspace.support.arrays import Array, blocks, require_array, require_indices
+from distspace.support.names import listed
+from distspace.support.stored import stored
+from distspace.tables.encoding.scales import Scales
+from distspace.tables.schema.columns import Column, Schema, warn
+
+MOST_FLAGS = 24  # levels of one category that get a column of their own
+FEW_LEVELS = 6  # up to here the trees see those columns too
+QUANTILES = 64
+SENTINEL = -2  # the code of the flags that stand, in order, for the scales' sentinels
+# A date is read as itself (period 0), and by its place in the day, the week and the year.
+DATE_PERIODS = (0.0, 1.0, 7.0, 365.2425)
+
+
+@stored("table/encoder")
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """Four blocks: each signal's rank, each signal's value, flags, and category codes.
+
+    A signal is a numeric column, or a date modulo a period. A flag is 1 where a category has one
+    code, or (code −1) where a number or date is missing.
+    """
+
+    schema: Schema
+    signal_sources: Array
+    signal_periods: Array
+    scales: Scales
+    flag_sources: Array
+    flag_codes: Array
+    marginals: Array  # (columns, quantiles) of the values as read, each column sorted alone
+
+    def __post_init__(self) -> None:
+        require_array("signal_sources", self.signal_sources, np.int64, self.scales.medians.shape)
+        require_array("signal_periods", self.signal_periods, np.float64, self.signal_sources.shape)
+        require_array("flag_sources", self.flag_sources, np.int64, (None,))
+        require_array("flag_codes", self.flag_codes, np.int64, self.flag_sources.shape)
+        if np.count_nonzero(self.flag_codes == SENTINEL) != len(self.scales.sentinels):
+            raise ValueError("an encoder needs a flag for each sentinel")
+        if np.ndim(self.marginals) != 2 or len(self.marginals) != len(self.columns):
+            raise ValueError("an encoder needs quantiles of each column")
+        require_indices("signal_sources", self.signal_sources, len(self.columns))
+        require_indices("flag_sources", self.flag_sources, len(self.columns))
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.schema.columns
+
+    @classmethod
+    def fit(cls, schema: Schema, values: Array) -> "Encoder":
+        signals: list[tuple[int, float]] = []
+        flags: list[tuple[int, int]] = []
+        for source, (column, cells) in enumerate(zip(schema.columns, values, strict=True)):
+            if column.kind == "category":
+                counts = np.bincount(cells.astype(int), minlength=column.other_code + 1)
+                common = np.argsort(-counts, kind="stable")[:MOST_FLAGS]
+                common = common[counts[common] >= max(2, len(cells) // 500)]
+                if np.count_nonzero(counts) <= 2:
+                    common = common[: np.count_nonzero(counts) - 1]
+                flags += [(source, code) for code in common]
+                continue
+            missing = np.isnan(cells)
+            if missing.all():
+                continue
+            if missing.any():
+                flags.append((source, -1))
+            for period in DATE_PERIODS if column.kind == "date" else (0.0,):
+                known = _phase(cells[~missing], period) if period else cells[~missing]
+                if known.min() < known.max():
+                    signals.append((source, period))
+        sources, periods = np.array(signals, np.float64).reshape(-1, 2).T.copy()
+        scales = Scales.fit(_signals(values, sources.astype(np.int64), periods))
+        flags += [(signals[signal][0], SENTINEL) for signal in scales.sentinel_signals]
+        flagged, codes = np.array(flags, np.int64).reshape(-1, 2).T.copy()
+        places = ((np.arange(QUANTILES) + 0.5) / QUANTILES * values.shape[1]).astype(int)
+        marginals = np.array([np.sort(cells)[places] for cells in values])
+        return cls(schema, sources.astype(np.int64), periods, scales, flagged, codes, marginals)
+
+    @cached_property
+    def code_sources(self) -> Array:
+        return np.flatnonzero([column.kind == "category" for column in self.columns])
+
+    @cached_property
+    def sources(self) -> Array:
+        """For each encoded column, the column of the table that it comes from."""
+        signals = self.signal_sources
+        return np.concatenate([signals, signals, self.flag_sources, self.code_sources])
+
+    @cached_property
+    def blocks(self) -> list[Array]:
+        """The encoded columns of ranks, of values, of flags and of codes."""
+        sizes = [len(self.signal_sources)] * 2 + [len(self.flag_sources)]
+        return np.split(np.arange(len(self.sources), dtype=np.int32), np.cumsum(sizes))
+
+    def direct_columns(self, smooth: bool) -> Array:
+        """The encoded columns that a family reads as they are."""
+        ranks, values, flags, _ = self.blocks
+        if smooth:
+            return np.concatenate([values, flags])
+        few = [len(self.columns[source].levels) <= FEW_LEVELS for source in self.flag_sources]
+        return np.concatenate([ranks, flags[np.array(few, bool)]])
+
+    def encode(self, values: Array) -> Array:
+        """Feature-major float32, from what `read_table` gives."""
+        encoded = np.empty((len(self.sources), values.shape[1]), np.float32)
+        signals, flags = len(self.signal_sources), len(self.flag_sources)
+        for rows in blocks(values.shape[1], len(values)):
+            part = values[:, rows]
+            scaled = np.empty((2, signals, part.shape[1]), np.float32)
+            raw = _signals(part, self.signal_sources, self.signal_periods)
+            sentinels = self.scales.apply(raw, *scaled)
+            encoded[: 2 * signals, rows] = scaled.reshape(2 * signals, part.shape[1])
+            cells, codes = part[self.flag_sources], self.flag_codes[:, None]
+            flagged = np.where(codes < 0, np.isnan(cells), cells == codes)
+            flagged[self.flag_codes == SENTINEL] = sentinels
+            encoded[2 * signals : 2 * signals + flags, rows] = flagged
+            encoded[2 * signals + flags :, rows] = part[self.code_sources]
+        return encoded
+
+
+def _phase(days: Array, period: float | Array) -> Array:
+    # Day 0 was a Thursday; the week starts on Monday, so that the weekend is one interval.
+    return np.asarray(((days + 3 * (period == 7)) % period).round(6))
+
+
+def _signals(values: Array, sources: Array, periods: Array) -> Array:
+    signals = np.ascontiguousarray(values[sources])
+    if periods.any():
+        signals[periods > 0] = _phase(signals[periods > 0], periods[periods > 0, None])
+    return signals
+
+
+def report_useless(columns: tuple[Column, ...], values: Array) -> None:
+    """Name the columns from which nothing can be learned."""
+    constant, unique = [], []
+    for column, cells in zip(columns, values, strict=True):
+        if column.kind == "category" and (rare := (cells == column.other_code).sum()):
+            known = (cells < column.missing_code).sum()
+            unique += [column.name] if rare > 20 * known else []
+        elif column.kind != "unused" and cells.min() == cells.max():
+            constant.append(column.name)
+    if constant:
+        warn(f"learned nothing from {listed(constant)}: every row has the same value")
+    if unique:
+        warn(f"learned nothing from the values of {listed(unique)}: hardly any occurs twice")
+
+
+def common_levels(
+    columns: tuple[Column, ...], values: Array, y: Array, weights: Array, repeats: str
+) -> tuple[Column, ...]:
+    """Keep the levels seen in two observations or more, recoding `values`.
+
+    This comes before folding, so that an identifier cannot disguise a copy of a row.
+    """
+    if not any(column.levels for column in columns):
+        return columns
+    columns = _keep_levels(columns, values, 1, weights > 0)
+    rows = DistinctRows.merge(values, y, weights, repeats)
+    return _keep_levels(columns, values, 2, np.bincount(rows.indices, rows.counts, len(y)))
+
+
+def _keep_levels(
+    columns: tuple[Column, ...], values: Array, least: int, counts: Array
+) -> tuple[Column, ...]:
+    """Keep the levels seen `least` times or more, recoding `values`; the rest become "other"."""
+    kept = list(columns)
+    for index, column in enumerate(columns):
+        if column.kind == "category":
+            codes = values[index].astype(np.intp)
+            seen = np.bincount(codes, counts, column.other_code)[: column.missing_code]
+            common = np.flatnonzero(seen >= least)
+            kept[index] = replace(column, levels=tuple(column.levels[code] for code in common))
+            recoded = np.full(column.other_code + 1, kept[index].other_code)
+            recoded[[*common, column.missing_code]] = np.arange(len(common) + 1)
+            values[index] = recoded[codes]
+    return tuple(kept)
