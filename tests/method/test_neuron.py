@@ -89,7 +89,7 @@ def test_the_table_predicts_as_the_columns_do(outputs):
     for weights in (mix.weights, mix.weights[::-1] / 2):
         twin = np.tensordot(mix.components.columns(X), weights, axes=(1, 0))
         np.testing.assert_allclose(mix.components.mean(weights, X), twin, atol=1e-9)
-        assert mix.components._table_of[0][1] is not None
+        assert mix.components._last_table[1] is not None
 
 
 @pytest.mark.parametrize(

@@ -250,14 +250,14 @@ def test_bf16_is_close_but_not_the_same(name):
 def test_running_out_of_memory_shrinks_the_batch(monkeypatch):
     module, X = made("tied")
     basis = varied(ds.TorchModel(module))
-    expected, linked, room = basis.columns(X), forward.linked, 0
+    expected, apply_link, room = basis.columns(X), forward.apply_link, 0
 
     def cramped(outputs, *others):
         if outputs.numel() > room:
             raise torch.OutOfMemoryError
-        return linked(outputs, *others)
+        return apply_link(outputs, *others)
 
-    monkeypatch.setattr(forward, "linked", cramped)
+    monkeypatch.setattr(forward, "apply_link", cramped)
     for room in (300, 20):  # noqa: B007
         assert_allclose(basis.columns(X), expected, atol=1e-5)
     room = 0

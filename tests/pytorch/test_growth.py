@@ -21,7 +21,7 @@ def grown(module, X, y, steps=60, rounds=2, parameters=None, bf16=False, **optio
     return ds.fit(model, X, y, max_steps=rounds, random_state=0, **{"loss": "log_score"} | options)
 
 
-@pytest.best_loss.parametrize("bf16", [False, True])
+@pytest.mark.parametrize("bf16", [False, True])
 def test_growth_learns_repeats_and_touches_nothing_of_the_callers(bf16):
     (module, _), (X, y), (X_new, y_new) = made("batch norm"), classes(), classes(seed=1)
     before, generator = copy.deepcopy(module.state_dict()), torch.get_rng_state()
@@ -84,7 +84,7 @@ def test_the_gradient_is_that_of_the_stated_objective():
     assert_allclose(trainer.adams[1].gradient, logs.grad, atol=1e-7)
 
 
-@pytest.best_loss.parametrize("name", [name for name, loss in LOSSES.items() if loss.needs_targets])
+@pytest.mark.parametrize("name", [name for name, loss in LOSSES.items() if loss.needs_targets])
 def test_every_loss_trains(name):
     X, y = classes()
     torch.manual_seed(0)
@@ -102,7 +102,7 @@ def test_a_density_trains_without_targets():
     assert mix.loss < 0.7  # the best is about 1/2
 
 
-@pytest.best_loss.parametrize("name", ["gru", "pooling", "overwrites", "tied", "attention"])
+@pytest.mark.parametrize("name", ["gru", "pooling", "overwrites", "tied", "attention"])
 def test_other_modules_train(name):
     module, X = made(name, rows=100)
     y = X.flatten(1)[:, -1].sign().long().clamp(min=0)

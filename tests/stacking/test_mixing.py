@@ -100,7 +100,7 @@ def test_a_summary_has_few_rows_and_the_same_mean_likelihoods(name):
     x = {"poisson": rng.poisson(20 * known), "binomial": rng.binomial(known.astype(int), 0.97)}
     kernel, weight = KERNELS[name](), rng.random(20_000)
     rows = kernel.table(x.get(name, 2 * known * rng.normal(size=20_000)).astype(float), known)
-    kernel = kernel.bounded(rows, None)
+    kernel = kernel.with_bounds(rows, None)
     few, weights = summarise(kernel, rows, weight)
     w = np.quantile(kernel.modes(rows)[0], [0.5, 0.7, 0.9], axis=0)
     assert len(few) < 1500

@@ -157,9 +157,7 @@ class Gaussian(Envelope):
 class _Frozen(Envelope):
     """Asks a frozen SciPy distribution."""
 
-    @property
-    @abstractmethod
-    def frozen(self) -> Any: ...
+    frozen: Any
 
     def pdf(self, z: Array) -> Array:
         return np.asarray(self.frozen.pdf(z))
@@ -208,11 +206,7 @@ class NamedSciPy(_Frozen):
 class UserSciPy(_Frozen):
     """A frozen distribution of the user's own class. It is code, so no model file holds it."""
 
-    distribution: Any
-
-    @property
-    def frozen(self) -> Any:
-        return self.distribution
+    frozen: Any
 
 
 def as_envelope(shape: Any) -> Envelope:

@@ -108,9 +108,7 @@ def fit_stochastic(
     averaged, late ones counting most. The expected excess loss falls as `steps^−1/2`.
     """
     count, pools = len(components), data.pools(method.batch_size)
-    start = (
-        np.full(count, 1 / count) if init is None else checked_weights("init", init, count, None)
-    )
+    start = checked_weights("init", np.ones(count) if init is None else init, count, None)
 
     def estimate(weights: Array) -> tuple[Array, float]:
         with np.errstate(divide="ignore", invalid="ignore"):

@@ -110,7 +110,7 @@ def grow_rounds(search: Search, fold: Fold) -> Iterator[Round]:
             return
         joined = search.join(current.components, new)
         columns = np.concatenate([current.columns, new.columns(rows.X)], axis=1)
-        solved = weigh(joined, rows, columns, _pad(current.weights, len(joined)))
+        solved = weigh(joined, rows, columns, np.append(current.weights, np.zeros(len(new))))
         patience = search.patience
         if np.count_nonzero(solved.weights) > (limit or np.inf):
             patience = min(patience, Search.patience)  # the limit would drop later proposals too
@@ -126,8 +126,5 @@ def _weigh_covering(
         if len(missed) and (new := search.cover_rows(rows.X[missed])) is not None:
             components = search.join(components, new)
             columns = np.concatenate([columns, new.columns(rows.X)], axis=1)
-    return weigh(components, rows, columns, None if init is None else _pad(init, len(components)))
-
-
-def _pad(weights: Array, count: int) -> Array:
-    return np.concatenate([weights, np.zeros(count - len(weights))])
+    init = None if init is None else np.pad(init, (0, len(components) - len(init)))
+    return weigh(components, rows, columns, init)

@@ -202,11 +202,8 @@ def solve_quietly(
     columns, y, sample_weight = aligned(columns, y, sample_weight)
     columns, names = named_columns(columns)
     count = columns.shape[1]
-    prior = (
-        np.full(count, 1 / count)
-        if prior is None
-        else checked_weights("prior", prior, count, names)
-    )
+    equal = np.full(count, 1 / count)
+    prior = equal if prior is None else checked_weights("prior", prior, count, names)
     if entropy and not prior.all():
         raise ValueError("an entropy penalty needs a positive prior weight for every column")
     init = None if init is None else checked_weights("init", init, count, names)

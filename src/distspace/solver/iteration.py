@@ -52,7 +52,6 @@ class Run(Generic[State]):
     state: State
     status: Status
     steps: int
-    seconds: float
 
 
 def iterate(
@@ -79,12 +78,11 @@ def iterate(
         if callback is not None:
             callback(steps, seconds, state)
         if state.converged:
-            return Run(state, Status.CONVERGED, steps, seconds)
+            return Run(state, Status.CONVERGED, steps)
         if steps >= max_steps:
-            return Run(state, Status.STEP_LIMIT, steps, seconds)
+            return Run(state, Status.STEP_LIMIT, steps)
         if max_seconds is not None and seconds >= max_seconds:
-            return Run(state, Status.TIME_LIMIT, steps, seconds)
-        following = step(state)
-        if following is None:
-            return Run(state, Status.STALLED, steps, time.perf_counter() - start)
+            return Run(state, Status.TIME_LIMIT, steps)
+        if (following := step(state)) is None:
+            return Run(state, Status.STALLED, steps)
         state, steps = following, steps + 1

@@ -131,26 +131,14 @@ class Shard:
         return y, prediction, centre
 
 
-@dataclass(frozen=True)
-class Damped(Loss):
-    """A loss of the residual `r`, with a share of the secant `(J'(r) − J'(0))/r` in its curvature.
+def _damped_root_times(loss: Loss, damping: float, y: Array, p: Array, block: Array) -> Array:
+    """`root_hessian_times`, with `damping` times the secant `(J'(r) − J'(0))/r` in the curvature.
 
-    Far from zero a robust loss is straight, so its own curvature would allow any step.
+    For a large residual `r` a robust loss is straight, so its curvature would allow any step.
     """
-
-    loss: Loss
-    share: float
-
-    def value(self, y: Array, prediction: Array) -> Array:
-        return self.loss.value(y, prediction)
-
-    def gradient(self, y: Array, prediction: Array) -> Array:
-        return self.loss.gradient(y, prediction)
-
-    def curvature(self, y: Array, prediction: Array) -> Array:
-        rise, residual = self.gradient(y, prediction) - self.gradient(y, y), prediction - y
-        secant = np.abs(rise / np.where(residual == 0, 1, residual))
-        return np.asarray(self.loss.curvature(y, prediction) + self.share * secant)
+    rise, residual = loss.gradient(y, p) - loss.gradient(y, y), p - y
+    secant = np.abs(rise / np.where(residual == 0, 1, residual))
+    return np.asarray(np.sqrt(loss.curvature(y, p) + damping * secant)[:, None] * block)
 
 
 def _split(rows: slice, parts: int) -> list[slice]:
@@ -187,15 +175,14 @@ def hessian(
         y = prediction = np.zeros(centre.shape)
     else:
         y, prediction, centre = shard.predict(rows, tile, weights)
-    if damping:
-        loss = Damped(loss, damping)
+    root_times = partial(_damped_root_times, loss, damping) if damping else loss.root_hessian_times
     root_share = np.sqrt(shard.share[rows])
     if prediction.ndim == 1:
-        scale = loss.root_hessian_times(y, prediction, root_share[:, None])[:, 0]
+        scale = root_times(y, prediction, root_share[:, None])[:, 0]
         block = tile.scaled(chosen, centre, scale)
     else:
         block = tile.scaled(chosen, centre, root_share)
-        block = flatten(loss.root_hessian_times(y, prediction, block))
+        block = flatten(root_times(y, prediction, block))
     if not isinstance(block, np.ndarray):
         return np.asarray((block[:, known:].T @ block).toarray())
     new = block[:, known:]

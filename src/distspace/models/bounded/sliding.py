@@ -101,15 +101,12 @@ class _NewtonSystem:
         step = np.zeros(len(free))
         step[free] = np.linalg.solve(scaled, -self.gradient[free] / root) / root
         values = self.values.copy()
-        shift = np.clip(step[:count] / self.weights * self.unit, *np.outer([-1, 1], self._reach))
+        # Limit the step: a component of small weight would otherwise overshoot.
+        reach = np.where(self.kind, self.start * 0.75, (self.high - self.low) / 4)
+        shift = np.clip(step[:count] / self.weights * self.unit, -reach, reach)
         values[self.kind, self.owner, self.axis] = np.clip(self.start + shift, self.low, self.high)
         basis = replace(self.components.basis, centres=values[0], scales=values[1])
         return replace(self.components, basis=basis)
-
-    @property
-    def _reach(self) -> Array:
-        """How far one step may go: a component of small weight would otherwise overshoot."""
-        return np.asarray(np.where(self.kind, self.start * 0.75, (self.high - self.low) / 4))
 
 
 def _merge_neighbours(current: Weighed, reweigh: Reweigh) -> Weighed:

@@ -108,17 +108,12 @@ class RidgeComponents(BasisComponents):
         return result
 
     def mean(self, weights: Array, X: Any) -> Array:
-        known = self._table_of[0]
+        known = vars(self).get("_last_table")  # with the weights that it was made for
         if known is None or known[0] != weights.tobytes():
-            self._table_of[0] = known = weights.tobytes(), self._table(weights)
+            vars(self)["_last_table"] = known = weights.tobytes(), self._table(weights)
         if known[1] is None:
             return super().mean(weights, X)
         return known[1](self.model.checked_inputs(X)).reshape(-1, *self.model.units.level.shape)
-
-    @cached_property
-    def _table_of(self) -> list[tuple[bytes, RidgeTable | None] | None]:
-        """The last weights that were predicted with, and their table."""
-        return [None]
 
     def _table(self, weights: Array) -> RidgeTable | None:
         """None unless the components are Gaussian, and not too narrow for their range."""
@@ -134,9 +129,8 @@ class RidgeComponents(BasisComponents):
         for own in groups:
             low, high = ends[0, own].min(), ends[1, own].max()
             pieces = np.ceil((high - low) / scales[own].min() * PIECES_PER_SCALE)
-            if not pieces or (evaluations := evaluations + pieces * TERMS * len(own)) > (
-                TABLE_EVALUATIONS
-            ):
+            evaluations += pieces * TERMS * len(own)
+            if not pieces or evaluations > TABLE_EVALUATIONS:
                 return None
             spans.append((low, high, int(pieces)))
         strengths = self.model.amplitude * weights[:, None] * a

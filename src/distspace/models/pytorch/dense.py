@@ -25,28 +25,28 @@ def new_scratch(dtype: torch.dtype, device: torch.device) -> dict[int, Tensor]:
 
 @dataclass
 class _Value:
-    """`values + owed`. Adding a bias costs a pass over memory, so it is put off where it can be."""
+    """`values + pending`. Adding a bias costs a pass over memory, so it is deferred if possible."""
 
     values: Tensor
-    owed: Tensor | None = None
+    pending: Tensor | None = None
 
-    def settled(self) -> Tensor:
-        if self.owed is not None:
-            self.values, self.owed = self.values.add_(self.owed), None
+    def with_bias(self) -> Tensor:
+        if self.pending is not None:
+            self.values, self.pending = self.values.add_(self.pending), None
         return self.values
 
     def linear(self, out: Tensor, weight: Tensor, bias: Tensor | None = None) -> "_Value":
-        # W(h + owed) + b = Wh + (W·owed + b)
-        owed = weight.new_zeros(*weight.shape[:2], 1) if bias is None else bias[:, :, None]
-        if self.owed is not None:
-            owed = torch.baddbmm(owed, weight, self.owed)
+        # W(h + pending) + b = Wh + (W·pending + b)
+        pending = weight.new_zeros(*weight.shape[:2], 1) if bias is None else bias[:, :, None]
+        if self.pending is not None:
+            pending = torch.baddbmm(pending, weight, self.pending)
         h, weight = self.values.to(out), weight.to(out)
         out.resize_(*weight.shape[:2], h.shape[-1])
         if h.ndim == 2:
             torch.mm(weight.flatten(0, 1), h, out=out.flatten(0, 1))
         else:
             torch.bmm(weight, h, out=out)
-        return _Value(out, owed)
+        return _Value(out, pending)
 
 
 @dataclass(frozen=True)
@@ -67,20 +67,22 @@ class Dense:
         held = {0: _Value(x.reshape(len(x), -1).T)}
         for at, step in enumerate(self.steps, 1):
             first = held[step.args[0]]
-            spare = step.last and first.values.ndim == 3
+            in_place = step.last and first.values.ndim == 3
             if step.name == "linear":
                 tensors = {role: state[name] for role, name in step.tensors.items()}
                 held[at] = first.linear(scratch[at], **tensors)
-            elif step.name == "relu" and spare and first.owed is not None:
-                # max(h + owed, 0) = max(h, −owed) + owed
-                floor = -first.owed.to(first.values)
-                held[at] = _Value(torch.maximum(first.values, floor, out=first.values), first.owed)
+            elif step.name == "relu" and in_place and first.pending is not None:
+                # max(h + pending, 0) = max(h, −pending) + pending
+                floor = -first.pending.to(first.values)
+                held[at] = _Value(
+                    torch.maximum(first.values, floor, out=first.values), first.pending
+                )
             else:
-                args = (held[a].settled() if isinstance(a, Earlier) else a for a in step.args)
+                args = (held[a].with_bias() if isinstance(a, Earlier) else a for a in step.args)
                 function = step.function
-                if spare and not step.kwargs:
+                if in_place and not step.kwargs:
                     function = getattr(Tensor, f"{step.name}_", function)
                 held[at] = _Value(function(*args, **step.kwargs))
             if step.last:
                 del held[step.args[0]]
-        return held[len(self.steps)].settled()
+        return held[len(self.steps)].with_bias()

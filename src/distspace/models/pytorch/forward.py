@@ -32,7 +32,7 @@ OVERHEAD_ENTRIES = 1 << 15  # below this a call costs more than its arithmetic, 
 _pools = cache(ThreadpoolController)
 
 
-def linked(outputs: Tensor, link: Link, labels: Tensor | None = None) -> Tensor:
+def apply_link(outputs: Tensor, link: Link, labels: Tensor | None = None) -> Tensor:
     """What is averaged: the outputs along axis 1, class probabilities, or the labels' own."""
     if link == "identity":
         return outputs
@@ -105,7 +105,7 @@ class Forward:
         while len(x) <= self.most_rows:
             run, draws, span = self._plan(module, profile, len(x))
             try:
-                return self._summed(run, draws, span, rows, x, into)
+                return self._sum_by_plan(run, draws, span, rows, x, into)
             except torch.OutOfMemoryError:
                 if draws > 1:
                     self.most_draws = draws // 2
@@ -174,7 +174,7 @@ class Forward:
 
         return looped, min(most, self.cache // (count * math.prod(profile.outputs)) or 1), count
 
-    def _summed(
+    def _sum_by_plan(
         self,
         run: Callable[[State, Tensor], Tensor],
         draws: int,
@@ -196,10 +196,11 @@ class Forward:
                 with self.network.precision(self.device):
                     outputs = run(state, x[at])
                 chosen = None if labels is None else labels[at].expand(len(outputs), 1, -1)
-                values = linked(outputs.to(self.network.dtype), self.link, chosen)
+                values = apply_link(outputs.to(self.network.dtype), self.link, chosen)
                 if number == len(totals):
                     totals.append(values.new_zeros(self.count, *values.shape[1:]))
-                scaled = values.mul_ if self.link == "softmax" else values.mul  # a softmax is ours
+                # Only a softmax's result is sure to be a new tensor, safe to overwrite.
+                scaled = values.mul_ if self.link == "softmax" else values.mul
                 totals[number].index_add_(0, sums[group], scaled(weights[group].to(values)))
         total = torch.cat([part.permute(2, 0, 1) for part in totals]).double()
         torch.from_numpy(into).copy_(total)

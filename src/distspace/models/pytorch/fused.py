@@ -16,8 +16,8 @@ from distspace.models.pytorch.steps import PRODUCTS, Step
 from distspace.support.arrays import Array, blocks
 from distspace.support.threads import thread_map
 
-MOST_PRODUCTS = 1 << 21  # a row; PyTorch's own kernels are as fast on larger networks
-MOST_DENSE_PRODUCTS = 1 << 15  # and on these, where a layer is one product for many draws
+MOST_PRODUCTS = 1 << 21  # for one row; PyTorch's own kernels are as fast on larger networks
+MOST_DENSE_PRODUCTS = 1 << 15  # the same limit where every layer is linear, so `Dense` can run it
 TASK_PRODUCTS = 1 << 20
 CURVES = {"tanh": kernels.TANH, "sigmoid": kernels.SIGMOID, "silu": kernels.SILU}
 CURVES |= {"gelu": kernels.GELU}

@@ -38,7 +38,7 @@ class Profile:
 def probe(module: nn.Module, state: dict[str, Tensor], x: Tensor, bf16: bool) -> Profile:
     """The profile of `module`, whose own tensors are `state`. Each way is tried on two draws."""
     given = x.clone()
-    output, calls = _recorded(module, given)
+    output, calls = _record(module, given)
 
     def works(run: Callable[[], Tensor]) -> bool:
         """Whether `run` gives the same output. `vmap` warns where it falls back to a loop."""
@@ -81,7 +81,7 @@ def probe(module: nn.Module, state: dict[str, Tensor], x: Tensor, bf16: bool) ->
     return Profile(shape, normalised, width, fused, dense, batchable, last, overwrites)
 
 
-def _recorded(module: nn.Module, x: Tensor) -> tuple[Tensor, list[Call]]:
+def _record(module: nn.Module, x: Tensor) -> tuple[Tensor, list[Call]]:
     """The module's output and the calls that made it; or an error that says what is wrong."""
     try:
         with Recorder() as recorder:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from distspace.models.pytorch.forward import Link, linked, refuse_non_finite
+from distspace.models.pytorch.forward import Link, apply_link, refuse_non_finite
 from distspace.models.pytorch.graphs import Function, Stepper
 from distspace.models.pytorch.inputs import Inputs, sent, to_numpy
 from distspace.models.pytorch.network import Network
@@ -165,7 +165,7 @@ class Trainer:
             with network.precision(x.device):
                 outputs = module(x)
             outputs = outputs.to(network.dtype).reshape(len(x), -1)
-            values = linked(outputs, self.recipe.link, *labels)
+            values = apply_link(outputs, self.recipe.link, *labels)
             tangent = (values * sent(slope(values.detach()), x.device)).sum()
         gradients = torch.autograd.grad(tangent, self.live, materialize_grads=True)
 
