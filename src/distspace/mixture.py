@@ -135,10 +135,8 @@ class Mixture:
     def measured_on(self, rows: Rows) -> Self:
         """A copy that holds `rows`, with their width and the integration error measured on them."""
         components, weights = self._support
-        error, inputs = (
-            components.integration_error(weights, rows.X),
-            components.input_width(rows.X),
-        )
+        error = components.integration_error(weights, rows.X)
+        inputs = components.input_width(rows.X)
         return replace(self, integration_error=error, inputs=inputs, rows=rows)
 
     def __len__(self) -> int:
@@ -197,9 +195,7 @@ class Mixture:
             answer = partial(self._support[0].mean, self._support[1])
         else:
             rng = np.random.default_rng(random_state)
-            if isinstance(
-                random_state, np.random.Generator
-            ):  # its state may change before Dask runs
+            if isinstance(random_state, np.random.Generator):  # it may be used before Dask runs
                 rng = np.random.default_rng(rng.integers(1 << 63))
             answer = partial(_mean_of_draws, self.components, self._draw_indices(draws, rng), rng)
         if is_lazy(X):
@@ -255,9 +251,7 @@ class Mixture:
         before = np.tensordot(columns, weights, axes=(1, 0))
         rows = rows or Rows(X, before, np.ones(len(before)), Squared())
         small = limit_components(Weighed(components, rows, columns, weights, np.nan, np.nan), count)
-        small = small.components.slide(
-            small, make_reweigh(rows), np.random.default_rng(0), steps=20
-        )
+        small = small.components.slide(small, make_reweigh(rows), np.random.default_rng(0), 20)
         error = root_mean_square(small.prediction - before)
         result = self.from_weighed(small, compression_error=error)
         return result if X is None else replace(result, loss=None, gap=None, rows=None)

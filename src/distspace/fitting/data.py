@@ -84,9 +84,7 @@ class LargeData(Data):
         if self.weighted is not None:
             rows = np.array(self.weighted[np.sort(rows)])
         if loss.takes_labels and np.ndim(self.y) == 1:
-            last = int(
-                self.y.argmax()
-            )  # the highest label tells a model how many classes there are
+            last = int(self.y.argmax())  # a model counts the classes by the highest label
             rows = np.append(rows[: SAMPLE_ROWS - 1], last)
         rows, parts = np.unique(rows), (self.X, self.y, self.sample_weight)
         X, y, weight = compute_together(*(None if part is None else part[rows] for part in parts))

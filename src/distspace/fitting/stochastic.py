@@ -1,7 +1,7 @@
 """Algorithm 1 of the paper: projected gradient descent with Monte Carlo gradients."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -129,8 +129,5 @@ def fit_stochastic(
 
     last, status = context.run(_Descent(start, *estimate(start), start), step, STEPS)
     final = data.solve(components.columns, last.average, max_steps=0)
-    reason, history = REASONS[status], context.history
-    result = Mixture(
-        components, final.weights, final.loss, final.gap, stopped=reason, history=history
-    )
-    return result.measured_on(data.rows)
+    result = Mixture(components, final.weights, final.loss, final.gap, history=context.history)
+    return replace(result, stopped=REASONS[status]).measured_on(data.rows)

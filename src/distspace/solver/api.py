@@ -262,11 +262,8 @@ def _minimise(
         if point.converged and point.gap > point.allowed:
             point = method.judge_round_off(point)
             status = status if point.converged else Status.ROUND_OFF
-    if (
-        abs(point.loss) < 1e-290
-        and objective.loss.of_residual
-        and objective.total(underflows).any()
-    ):
+    tiny = abs(point.loss) < 1e-290 and objective.loss.of_residual
+    if tiny and objective.total(underflows).any():
         raise ValueError("the loss underflows float64; rescale the columns and y")
     return Solution(point.weights, point.loss, point.gap, status, run.steps, names, objective.loss)
 

@@ -45,9 +45,9 @@ class Newton:
 
     def __init__(self, objective: Objective, penalty: Penalty, tol: float) -> None:
         self.objective, self.penalty, self.tol = objective, penalty, tol
-        self.count = objective.shape[1]
-        self.likelihoods = not objective.loss.needs_targets
-        self.constant_hessian = objective.loss.quadratic and objective.loss.of_residual
+        self.count, loss = objective.shape[1], objective.loss
+        self.likelihoods = not loss.needs_targets
+        self.constant_hessian = loss.quadratic and loss.of_residual
         self.working = np.zeros(0, np.intp)
         self.hessian = np.zeros((0, 0))
         self.hessian_is_good = False
@@ -56,9 +56,7 @@ class Newton:
         self.ridge = 0.0  # raised when round-off in the Hessian spoils a step
         self.noisy = False  # the gradient is at round-off, so it cannot choose among the columns
         # In a loss of logits or log-rates, terms near one cancel, so round-off is absolute.
-        self.unitless = (
-            not objective.loss.of_residual and objective.loss.response(np.zeros((1, 2))).any()
-        )
+        self.unitless = not loss.of_residual and loss.response(np.zeros((1, 2))).any()
 
     def start(self, init: Array | None) -> Point:
         """The first point: `init`, or the answer for a sample of the rows, or evenly spread."""
@@ -109,9 +107,8 @@ class Newton:
         if needed.any() or not self.hessian_is_good:
             self.compute_hessian(weights, wanted, gradient)
         slack = max(0.01 * point.allowed, 1e-14 * point.gap)
-        following = self.restore_likelihoods(
-            self.line_search(point, self.target(weights, gradient, slack))
-        )
+        following = self.line_search(point, self.target(weights, gradient, slack))
+        following = self.restore_likelihoods(following)
         if following.converged:
             return following
         self.hessian_is_good = self.constant_hessian or following.gap < 0.02 * point.gap
@@ -190,9 +187,7 @@ class Newton:
         length, resolution = 1.0, ROUND_OFF * (1 + abs(point.loss))
         for _ in range(40):
             trial = self.evaluate(target if length == 1 else point.weights + length * direction)
-            if (
-                self.likelihoods and -slope <= resolution
-            ):  # only rows of tiny share are still moving
+            if self.likelihoods and -slope <= resolution:  # only tiny shares are still moving
                 trial = self.restore_likelihoods(trial)
                 if trial.loss - point.loss <= resolution:
                     return trial

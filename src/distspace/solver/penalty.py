@@ -42,9 +42,8 @@ class Penalty:
             hessian = hessian + 2 * self.l2 * np.eye(len(weights))
         if not self.entropy:
             return newton_target(hessian, gradient, weights, slack)
-        return self._interior_target(
-            make_definite(hessian, gradient, weights), gradient, weights, slack
-        )
+        matrix = make_definite(hessian, gradient, weights)
+        return self._interior_target(matrix, gradient, weights, slack)
 
     def _interior_target(self, matrix: Array, gradient: Array, start: Array, slack: float) -> Array:
         """A primal-dual interior method: no weight is zero under an entropy penalty."""

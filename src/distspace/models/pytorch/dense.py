@@ -74,9 +74,8 @@ class Dense:
             elif step.name == "relu" and in_place and first.pending is not None:
                 # max(h + pending, 0) = max(h, −pending) + pending
                 floor = -first.pending.to(first.values)
-                held[at] = _Value(
-                    torch.maximum(first.values, floor, out=first.values), first.pending
-                )
+                torch.maximum(first.values, floor, out=first.values)
+                held[at] = _Value(first.values, first.pending)
             else:
                 args = (held[a].with_bias() if isinstance(a, Earlier) else a for a in step.args)
                 function = step.function

@@ -129,8 +129,8 @@ class GradientSearch(Search):
         recipe, objective = self.recipe, trainer.objective
         interval = int(np.clip(len(self.rows) // recipe.batch_size, *STEPS_BETWEEN_CHECKS))
         kept: list[_Checkpoint] = []
-        decay, unit, checks_without_gain, best_loss = 0.0, 0.0, 0, np.inf
-        while checks_without_gain < PATIENCE and trainer.steps < recipe.steps:
+        decay, unit, stale, best_loss = 0.0, 0.0, 0, np.inf
+        while stale < PATIENCE and trainer.steps < recipe.steps:
             steps = min(interval, recipe.steps - trainer.steps)
             trainer.advance(steps, decay, KL_WEIGHT * unit / len(self.rows), deadline)
             point = self._point(trainer.average)
@@ -145,9 +145,7 @@ class GradientSearch(Search):
                 break
             # A network moves the mixture's loss in proportion to its share.
             gained = joint < best_loss - LEAST_GAIN * objective.share * abs(joint)
-            checks_without_gain, best_loss = (
-                (0, joint) if gained else (checks_without_gain + 1, best_loss)
-            )
+            stale, best_loss = (0, joint) if gained else (stale + 1, best_loss)
             # Weight decay rises with overfitting, so it needs no setting for each task.
             fitted = self.checked.objective(point.columns(self.checked.X)[:, 0])
             decay, unit = MOST_DECAY * (1 - _loss_ratio(fitted, alone)), abs(alone)
@@ -177,9 +175,8 @@ class GradientSearch(Search):
 
 def _joint_loss(current: Weighed, objective: JointObjective, column: Array) -> float:
     """The held-out loss once `column` has joined the mixture."""
-    return current.rows.objective(
-        (1 - objective.share) * current.prediction + objective.share * column
-    )
+    share = objective.share
+    return current.rows.objective((1 - share) * current.prediction + share * column)
 
 
 def _loss_ratio(training_loss: float, held_out_loss: float) -> float:
