@@ -166,6 +166,7 @@ def test_a_round_that_uses_up_the_time_still_counts(monkeypatch):
 
     monkeypatch.setattr(Trainer, "advance", slow)
     monkeypatch.setattr(time, "perf_counter", lambda real=time.perf_counter: real() + clock[0])
+    monkeypatch.setattr(time, "time", lambda real=time.time: real() + clock[0])
     mix = grown(made("perceptron")[0], *classes(), steps=10_000, max_seconds=1e5)
     assert (mix.stopped, len(mix.history.loss)) == ("the time limit was reached", 2)
     assert mix.loss < 0.5 * mix.history.loss[0]
