@@ -60,7 +60,7 @@ class Search(ABC):
         """The components to start from, given those of an earlier fit, which come first."""
         return self.join(earlier, self.first())
 
-    def cover_rows(self, X: Any) -> Components | None:
+    def explaining(self, X: Any) -> Components | None:
         """For the log score: components that give each row of `X` a likelihood, if it can look."""
         return None
 

@@ -202,11 +202,8 @@ def solve_quietly(
     columns, y, sample_weight = aligned(columns, y, sample_weight)
     columns, names = named_columns(columns)
     count = columns.shape[1]
-    prior = (
-        np.full(count, 1 / count)
-        if prior is None
-        else checked_weights("prior", prior, count, names)
-    )
+    equal = np.full(count, 1 / count)
+    prior = equal if prior is None else checked_weights("prior", prior, count, names)
     if entropy and not prior.all():
         raise ValueError("an entropy penalty needs a positive prior weight for every column")
     init = None if init is None else checked_weights("init", init, count, names)
@@ -265,11 +262,8 @@ def _minimise(
         if point.converged and point.gap > point.allowed:
             point = method.judge_round_off(point)
             status = status if point.converged else Status.ROUND_OFF
-    if (
-        abs(point.loss) < 1e-290
-        and objective.loss.of_residual
-        and objective.total(underflows).any()
-    ):
+    tiny = abs(point.loss) < 1e-290 and objective.loss.of_residual
+    if tiny and objective.total(underflows).any():
         raise ValueError("the loss underflows float64; rescale the columns and y")
     return Solution(point.weights, point.loss, point.gap, status, run.steps, names, objective.loss)
 

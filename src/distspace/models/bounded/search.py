@@ -60,7 +60,7 @@ class BoundedSearch(Search):
         widths = 10 ** self.rng.uniform(-3, -1, (len(points), 1))
         return self._components(points, self.span * widths)
 
-    def cover_rows(self, X: Array) -> Components:
+    def explaining(self, X: Array) -> Components:
         """The best points of a very fine scan, for a few rows at a time."""
         points, scanned = [], self.scan(max(FINE_SCAN // len(self.bounds), 1))
         while len(X):
