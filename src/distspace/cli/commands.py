@@ -2,7 +2,7 @@
 
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
@@ -18,12 +18,15 @@ from distspace.cli.options import (
     Separator,
     Sheet,
     TablePath,
+    one_of,
 )
 from distspace.cli.terminal import note, say
 from distspace.support.atomic import check_output
 
 if TYPE_CHECKING:
     from distspace.cli.reader.cells import Source
+
+UsageError: Any = typer.BadParameter.__base__  # from Click, or from Typer's own copy of it
 
 app = typer.Typer(
     add_completion=False,
@@ -101,11 +104,16 @@ def fit(
     target: Annotated[str, Option(metavar="COLUMN", help="The column to predict.")],
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
     effort: Annotated[
-        Literal["fast", "balanced", "best"], Option(help="More effort, lower error.")
+        str, one_of("fast", "balanced", "best", help="More effort, lower error.")
     ] = "balanced",
     task: Annotated[
-        Literal["auto", "regression", "classification"],
-        Option(help="Text, two values or a few small whole numbers are taken for classes."),
+        str,
+        one_of(
+            "auto",
+            "regression",
+            "classification",
+            help="Text, two values or a few small whole numbers are taken for classes.",
+        ),
     ] = "auto",
     ignore: Ignore = None,
     category: Annotated[
@@ -118,15 +126,26 @@ def fit(
         bool, Option("--match-case", help="Keep apart labels that differ only in letter case.")
     ] = False,
     loss: Annotated[
-        Literal["squared", "huber", "quantile", "poisson"] | None,
-        Option(help="For a regression; squared unless given."),
+        str | None,
+        one_of(
+            "squared",
+            "huber",
+            "quantile",
+            "poisson",
+            help="For a regression; squared unless given.",
+        ),
     ] = None,
     quantile: Annotated[
         float | None, Option(metavar="LEVEL", help="Predict this quantile, such as 0.9.")
     ] = None,
     repeats: Annotated[
-        Literal["auto", "copies", "observations"],
-        Option(help="What equal rows are: copies share a fold, observations need not."),
+        str,
+        one_of(
+            "auto",
+            "copies",
+            "observations",
+            help="What equal rows are: copies share a fold, observations need not.",
+        ),
     ] = "auto",
     time_limit: Annotated[
         float | None, Option(metavar="SECONDS", help="Stop growing, and weigh what has grown.")
@@ -260,8 +279,16 @@ def stack(
         Option(metavar="COLUMN", help="The true values. Without it, columns are log densities."),
     ] = None,
     loss: Annotated[
-        Literal["squared", "huber", "quantile", "poisson", "logistic", "log_score"] | None,
-        Option(help="Unless given: log_score for densities and probabilities, else squared."),
+        str | None,
+        one_of(
+            "squared",
+            "huber",
+            "quantile",
+            "poisson",
+            "logistic",
+            "log_score",
+            help="Unless given: log_score for densities and probabilities, else squared.",
+        ),
     ] = None,
     ignore: Ignore = None,
     log: Annotated[

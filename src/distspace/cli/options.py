@@ -2,10 +2,21 @@
 
 import codecs
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+
+
+def one_of(*choices: str, help: str) -> Any:
+    """An option that takes one of `choices`. Typer reads `Literal` only from version 0.19."""
+
+    def check(value: str) -> str:
+        if value not in choices:
+            raise typer.BadParameter(f"{value!r} is not one of {', '.join(map(repr, choices))}")
+        return value
+
+    return Option(metavar="|".join(choices), parser=check, help=help)
 
 
 def _encoding(name: str) -> str:
@@ -36,10 +47,10 @@ Ignore = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="Leave this column out. Repeatable.")
 ]
 Decimal = Annotated[
-    Literal["point", "comma"] | None, Option(help="The decimal mark, where 1,234 leaves it open.")
+    str | None, one_of("point", "comma", help="The decimal mark, where 1,234 leaves it open.")
 ]
 Dates = Annotated[
-    Literal["dmy", "mdy", "ymd"] | None, Option(help="The order, where 01/02/2024 leaves it open.")
+    str | None, one_of("dmy", "mdy", "ymd", help="The order, where 01/02/2024 leaves it open.")
 ]
 Missing = Annotated[
     list[str] | None, Option(metavar="TEXT", help="Another word for a missing value. Repeatable.")

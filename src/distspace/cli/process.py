@@ -16,15 +16,13 @@ from distspace.support.atomic import remove_unfinished
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command, and return its exit status."""
-    import typer  # here, so that `main` is ready for a signal from its first moments
-
-    from distspace.cli.commands import app
+    # Imported here, so that `main` is ready for a signal from its first moments.
+    from distspace.cli.commands import UsageError, app
 
     try:
         status = app(list(arguments) or ["--help"], prog_name="distspace", standalone_mode=False)
-    except typer.TyperException as error:
-        message = getattr(error, "format_message", error.__str__)()
-        return _failed(f"{message.rstrip('.')}; see --help", 2)
+    except UsageError as error:
+        return _failed(f"{error.format_message().rstrip('.')}; see --help", 2)
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         return _failed(f"{where}{error.strerror or error}")

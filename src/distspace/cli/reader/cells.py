@@ -28,7 +28,19 @@ Record: TypeAlias = tuple[int | None, list[str]]  # a row's `ROW`, and its cells
 
 @dataclass(frozen=True)
 class Source:
-    """A table's path ("-" is standard input), and whatever the user says of its form."""
+    """A table, and whatever the user says of its form. What is None is found from the file.
+
+    Parameters
+    ----------
+    path : Path
+        The file, or "-" for standard input.
+    encoding, separator, sheet : str, optional
+        The text's encoding, the mark between its fields, and the workbook's sheet.
+    decimal, dates : str, optional
+        The decimal mark, and the order of a date's parts: "dmy", "mdy" or "ymd".
+    missing : tuple of str, default=()
+        Further words for a missing value.
+    """
 
     path: Path
     encoding: str | None = None
@@ -42,11 +54,16 @@ class Source:
 class Cells(ABC):
     """An open table.
 
-    Attributes:
-        names: The header. A column without a name has "".
-        separator: What separates the fields, or "" where nothing does.
-        declares_types: Whether the file states each column's type, so that text is meant as text.
-        notes: What was passed over, for the user.
+    Attributes
+    ----------
+    names : list of str
+        The header. A column without a name has "".
+    separator : str
+        What separates the fields, or "" where nothing does.
+    declares_types : bool
+        Whether the file states each column's type, so that text is meant as text.
+    notes : list of str
+        What was passed over, for the user.
     """
 
     declares_types = False
