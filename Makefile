@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-lowest lint bench-setup
+.PHONY: demo test test-lowest lint docs bench-setup
 
 demo: .venv/.core
 	$(BIN)/distspace demo
@@ -14,11 +14,15 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Each "name>=version" that the package requires becomes "name==version.*".
+docs: .venv/.docs
+	$(BIN)/mkdocs build
+
+# Each "name>=version" that the package requires becomes "name==version".
+# The oldest Typer needs a Click of its own age, but does not say so.
 test-lowest:
 	$(PYTHON) -m venv .venv-lowest
-	sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2.*/p' pyproject.toml > .venv-lowest/pins
-	.venv-lowest/bin/python -m pip install --quiet --constraint .venv-lowest/pins ".[dev]"
+	sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml > .venv-lowest/pins
+	.venv-lowest/bin/python -m pip install --quiet --constraint .venv-lowest/pins ".[dev]" "click<8.2"
 	.venv-lowest/bin/pytest -q -n 2 --dist worksteal
 
 bench-setup: .venv/.bench

@@ -16,7 +16,7 @@ from files import forms
 from distspace.cli.reader import delimited, limits
 from distspace.cli.reader.cells import Source, filled
 from distspace.cli.reader.sources import open_cells
-from distspace.support.names import locate, tidy
+from distspace.support.names import locate, tidy_name
 
 
 @pytest.mark.parametrize("form", forms.FORMS)
@@ -26,7 +26,7 @@ def test_each_form_has_the_same_rows(form, read):
     assert table.declares_types == form.startswith("Parquet")
     places = locate(forms.HEADER, table.header)
     for column in (forms.CITY, forms.ZIP, forms.LABEL):
-        cells = tidy(frame[str(places[column])].cast(pl.String)).str.normalize("NFKC")
+        cells = pl.Series(map(tidy_name, frame[str(places[column])])).str.normalize("NFKC")
         assert cells.str.to_lowercase().equals(forms.FRAME[:, column].str.to_lowercase())
 
 

@@ -13,7 +13,14 @@ from files import forms
 from distspace.cli.reader import parquet
 
 
-def saved(column):
+OLD_POLARS = not hasattr(pl, "BaseExtension")
+
+
+def saved(column, skip=OLD_POLARS):
+    if skip and (
+        isinstance(column.type, pa.BaseExtensionType) or pa.types.is_decimal256(column.type)
+    ):
+        pytest.skip("this Polars cannot open such a file")
     table = pa.table({"x": column, "y": range(len(column))})
     pq.write_table(table, file := io.BytesIO())
     return file.getvalue()
@@ -58,6 +65,12 @@ def test_foreign_types(column, values, read):
 )
 def test_an_odd_column_does_not_stop_the_others(column, read):
     assert read(saved(column))[1]["1"].to_list() == [0]
+
+
+@pytest.mark.skipif(not OLD_POLARS, reason="this Polars opens such a file")
+def test_old_polars_is_named_as_the_cause(read):
+    with pytest.raises(ValueError, match=r"needs a newer Polars.*arrow\.json"):
+        read(saved(pa.array(["1"], pa.json_()), skip=False))
 
 
 def test_slices_make_up_the_table(read, monkeypatch):

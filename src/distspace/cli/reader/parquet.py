@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -19,6 +20,7 @@ from distspace.support.names import tidy_name
 BATCH_CELLS = 1 << 22
 _MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]
 _WEEKDAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
+_INTERVALS = {"left": "[{}, {})", "right": "({}, {}]", "both": "[{}, {}]", "neither": "({}, {})"}
 _SECONDS = {"h": 3600, "H": 3600, "min": 60, "T": 60, "s": 1, "S": 1}
 
 
@@ -28,7 +30,8 @@ def _reading() -> Iterator[None]:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         cause = str(error).splitlines()[0]
-        raise ValueError(f"the Parquet file is cut short or damaged: {cause}") from error
+        fault = "needs a newer Polars" if "not supported" in cause else "is cut short or damaged"
+        raise ValueError(f"the Parquet file {fault}: {cause}") from error
 
 
 class Parquet(Cells):
@@ -79,23 +82,20 @@ class Parquet(Cells):
         self.notes += footers.describe()
 
 
-def _simplify(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+def _simplify(column: pl.Expr, dtype: Any) -> pl.Expr:
     """The column in one of Polars' own types. One that cannot be read is a struct that says why."""
     if isinstance(dtype, pl.Datetime) and (dtype.time_zone or "").startswith(("+", "-")):
         return column.to_physical().cast(pl.Datetime(dtype.time_unit, "UTC"))
     if isinstance(dtype, pl.Decimal) and dtype.precision > 38:
         return pl.struct(pl.lit(0).alias("decimals of over 38 digits"))
-    if not isinstance(dtype, pl.BaseExtension):
+    if not hasattr(dtype, "ext_name"):  # older Polars has no class for extension types
         return column
     stored = column.ext.storage()
     if dtype.ext_name() == "pandas.period":
-        return _start_period(stored, json.loads(dtype.ext_metadata() or "")["freq"])
+        return _start_period(stored, json.loads(dtype.ext_metadata())["freq"])
     if dtype.ext_name() == "pandas.interval":
-        closed = json.loads(dtype.ext_metadata() or "")["closed"]
-        layout = {"left": "[{}, {})", "right": "({}, {}]", "both": "[{}, {}]"}.get(
-            closed, "({}, {})"
-        )
-        return pl.format(layout, stored.struct.field("left"), stored.struct.field("right"))
+        layout = _INTERVALS[json.loads(dtype.ext_metadata())["closed"]]
+        return pl.format(layout, stored.struct["left"], stored.struct["right"])
     return stored
 
 
