@@ -12,7 +12,6 @@ from files import forms
 
 from distspace.cli.reader import parquet
 
-
 OLD_POLARS = not hasattr(pl, "BaseExtension")
 
 

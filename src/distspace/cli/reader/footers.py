@@ -38,7 +38,7 @@ class Footers:
     def __init__(self) -> None:
         self.found: dict[int | None, str] = {}  # the label or the remark, by its row's number
         self._above: deque[list[str]] = deque(maxlen=RECENT_ROWS)  # the data since the last total
-        self._categories: set[str] = set()  # the labels that turned out to be data
+        self._categories: set[tuple[str, bool]] = set()  # the labels that turned out to be data
 
     def blank_out(self, records: Iterable[Record]) -> Iterator[Record]:
         """The records with blank lines for those found, less the empty rows at the end."""
@@ -82,30 +82,29 @@ class Footers:
         if sure:
             self._above.clear()
         for row, cells, text in rows:
-            if word := _find_word(text):
-                footer = row in sure or (sure and word not in self._categories)
+            if _find_word(text):
+                footer = row in sure or (sure and _classify(text) not in self._categories)
             else:
                 footer = at_end and bool(_NOTE.match(text) or (sure and self.found))
             if footer:
                 self.found[row] = text.strip()
             else:
                 self._above.append(cells)
-                self._categories.add(word)
+                self._categories.add(_classify(text))
         return [(None, [""] * len(c)) if row in self.found else (row, c) for row, c in held]
 
     def _sums_up(self, cells: list[str], label: str, at_end: bool) -> bool:
         """Whether the rows above bear out the label."""
-        word, count = _find_word(label), len(self._above)
-        new, total = word not in self._categories, re.fullmatch(_SUM, word)
+        (word, bare), count = _classify(label), len(self._above)
+        new, total = (word, bare) not in self._categories, re.fullmatch(_SUM, word)
         closing, long = at_end and new, count == RECENT_ROWS
         if not word or not (closing or (total and (new or at_end))) or count + len(self.found) < 2:
             return False
         columns = list(zip(cells, zip(*self._above, strict=True), strict=False))
-        bare = new and word == _tidy(label)
-        for cell, above in columns if bare else ():
-            among_figures = cell == label and all(map(_FIGURE.fullmatch, filter(None, above)))
-            gap = not cell and all(above) and count >= 10
-            if (among_figures and any(above)) or (closing and (gap or long)):
+        for cell, column in columns if new and bare else ():
+            among_figures = cell == label and all(map(_FIGURE.fullmatch, filter(None, column)))
+            gap = not cell and all(column) and count >= 10
+            if (among_figures and any(column)) or (closing and (gap or long)):
                 return True
         for mark in ".,":
             agree = [
@@ -122,15 +121,16 @@ class Footers:
         return False
 
 
-def _tidy(label: str) -> str:
-    return label[:60].lower().strip(" :*.")
+def _classify(label: str) -> tuple[str, bool]:
+    """The label's word, and whether it is bare: "Total", rather than "North total"."""
+    return _find_word(label), _find_word(label) == label.lower().strip(" :*.")
 
 
 def _find_word(cell: str) -> str:
     """The word for a summary that starts or ends the cell, or ""."""
     if cell[-1].isdigit() and " " not in cell:  # spares plain numbers the search
         return ""
-    return found[0] if (found := _LABEL.search(_tidy(cell))) else ""
+    return found[0] if (found := _LABEL.search(cell[:60].lower().strip(" :*."))) else ""
 
 
 def _read_numbers(cells: Iterable[str], mark: str) -> list[float]:
