@@ -40,6 +40,7 @@ def fit(
     Parameters
     ----------
     model : Model, scikit-learn estimator, or list of them
+        An estimator is a point mass.
     X : array-like of shape (N, d)
         Whatever the models take. `Trees`, `Radial`, `Network` and `Linear` take any table. Without
         folds, a NumPy model grows on 100,000 rows of a larger memory-mapped or Dask array, and is
@@ -51,6 +52,7 @@ def fit(
     basis : Basis, optional
         The components to weigh. With none, they are grown.
     sample_weight : array-like of shape (N,), optional
+        The rows' weights in the mean.
     cv : int, splitter or list of splits, optional
         The folds. Where there are any, the default suits the number of rows. They take no
         `basis`, `method`, `init`, `validation` or `max_components`.
@@ -67,6 +69,7 @@ def fit(
         With a basis, the relative gap to reach (1e-10). In a search, the relative gain that is
         negligible (1e-6); for a product basis, the same (1e-4).
     max_components : int, optional
+        The most components to return.
     max_steps : int, optional
         The most stages of growth, sweeps over blocks, or steps of either solver.
     max_seconds : float, optional
@@ -76,6 +79,7 @@ def fit(
     progress : bool, default True
         Show a progress bar, if standard error is a terminal.
     random_state : int, numpy.random.Generator or None, default None
+        Seeds the search, the held-out rows and Algorithm 1's draws.
 
     Returns
     -------

@@ -183,7 +183,7 @@ def test_demo_beats_a_constant_and_leaves_nothing(cli, folder):
         ("fit clean.csv --target price --task classification -o new.dsm", "continuous"),
         ("fit clean.csv --target price --loss poisson -o new.dsm", "non-negative"),
         ("fit clean.csv --target price --encoding rot13 -o new.dsm", "not a known encoding"),
-        ("fit clean.csv --target price --encoding utf-32 -o new.dsm", "not utf-32"),
+        ("fit clean.csv --target price --encoding utf-32 -o new.dsm", "not text in utf-32"),
         ("fit clean.csv --target label -o clean.csv", "is an input"),
         ("fit absent.csv --target label -o nowhere/new.dsm", "nowhere/new.dsm: No such file"),
         ("fit clean.csv --target label -o .", "it is a folder"),
@@ -230,7 +230,7 @@ def test_na_in_a_target(labels, options, classes, said, cli):
 
 
 def test_columns_of_no_use_are_said(cli):
-    FRAME.with_columns(y="price", same=1, id=pl.format("r{}", pl.row_index())).write_csv(
+    FRAME.with_columns(y="price", same=1, id=pl.format("r{}", pl.int_range(pl.len()))).write_csv(
         "table.csv"
     )
     errors = cli(FIT).err

@@ -123,7 +123,7 @@ def test_draws_converge_to_the_mean(name, loss):
         gaps = [mixture.predict(X[:8], draws, random_state=seed) - exact for seed in range(12)]
         return np.sqrt(np.mean(np.square(gaps)))
 
-    few, many = error(10), error(1000)
+    few, many = error(40), error(4000)
     assert many < max(few / 4, 1e-6)
 
 

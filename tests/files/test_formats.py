@@ -4,10 +4,11 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from files.pinned import PINNED
-from polars.testing import assert_frame_equal
+from pandas.testing import assert_frame_equal
 
 import distspace as ds
 from distspace.cli import run
@@ -23,8 +24,8 @@ def folder(request):
 def test_table_models(folder, name, tmp_path):
     paths = folder / f"{name}.dsm", folder / "rows.csv", "-o", tmp_path / "out.csv"
     assert run(["predict", *map(str, paths)]) == 0
-    expected = pl.read_csv(folder / f"{name}.csv")
-    assert_frame_equal(pl.read_csv(tmp_path / "out.csv"), expected, rel_tol=1e-4, abs_tol=1e-4)
+    expected = pd.read_csv(folder / f"{name}.csv")
+    assert_frame_equal(pd.read_csv(tmp_path / "out.csv"), expected, rtol=1e-4, atol=1e-4)
 
 
 def test_mixtures(folder):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import distspace as ds
-from distspace.fitting import ProjectedGradient
+from distspace import ProjectedGradient
 
 x = np.linspace(-1, 1, 40)[:, None]
 y = (1 + np.sin(3 * x[:, 0])) / 2

@@ -40,8 +40,8 @@ def classifiers():
 
 
 def folds_of(X, y, groups=None):
-    rows, _, splits = ds.StackingRegressor([Ridge()])._folds(X, y * 1.0, None, groups)
-    return [(rows[train], rows[held]) for train, held in splits]
+    rows, splits, _ = ds.StackingRegressor([Ridge()])._folds(X, y * 1.0, np.ones(len(y)), groups, 5)
+    return [[np.flatnonzero(np.isin(rows.owners, part)) for part in split] for split in splits]
 
 
 @parametrize_with_checks(

@@ -81,7 +81,7 @@ def test_folds_ignore_the_order_constant_columns_and_a_small_change_of_weight(
 ):
     def folds(X, y, weights):
         rows = DistinctRows.merge(X.T * 1.0, y, weights, repeats)
-        rows, splits = rows.dealt(y, None, 5, np.random.default_rng(0))
+        rows, splits = rows.assign_folds(y, None, 5, np.random.default_rng(0))
         held = np.concatenate([held for _, held in splits])
         return np.c_[X[rows.indices, :3], y[rows.indices], rows.counts][held]
 

@@ -11,11 +11,11 @@ from distspace.models.network.components import Networks, layers_of, parameter_c
 from distspace.models.network.soap import Soap
 from distspace.models.radial.components import RadialBumps
 from distspace.models.stages import Fold
-from distspace.models.tabular import histograms, tree_search
 from distspace.models.tabular.base import Features
 from distspace.models.tabular.ridge import ridge_path
 from distspace.models.tabular.targets import Targets
-from distspace.models.trees import Trees
+from distspace.models.trees import Trees, histograms
+from distspace.models.trees import splits as tree_search
 from distspace.models.trees.components import SoftTrees, leaf_sums
 from distspace.support.products import multiply, padded
 from distspace.tables.encoding.scales import Scales
@@ -28,7 +28,7 @@ def rng():
     return np.random.default_rng(0)
 
 
-def grown(rows, **settings):
+def grown(rows, rng, **settings):
     model, features = Trees(**{"learning_rate": 0.1, "subsample": 0.8} | settings), Features(*rows)
     *_, last = model.grow(features, features, Fold(None, None, rng))
     return last.components
@@ -170,7 +170,7 @@ def test_a_hard_tree_matches_plain_greedy_growth(rng, symmetric, count):
 def test_a_clear_step_is_hard_and_placed_far_finer_than_a_bin(rng, symmetric):
     X = rng.random((20_000, 2), f32)
     rows = X.T, targets_of(Squared(), (X[:, 1] > 0.4321) + rng.normal(0, 0.1, 20_000))
-    trees = grown(rows, leaves=4, symmetric=symmetric, max_trees=1, bins=16, column_share=1.0)
+    trees = grown(rows, rng, leaves=4, symmetric=symmetric, max_trees=1, bins=16, column_share=1.0)
     assert (trees.features[0, 0], trees.half_widths[0, 0]) == (1, 0)
     assert trees.thresholds[0, 0] == pytest.approx(0.4321, abs=0.1 / 15)
 
@@ -179,7 +179,7 @@ def test_each_leaf_is_a_damped_newton_step_on_what_earlier_trees_left(rng):
     X = rng.random((300, 3), f32)
     residual = np.sin(5 * X[:, 0]) + X[:, 1]
     rows = X.T, targets_of(Squared(), residual)
-    trees = grown(rows, leaves=8, learning_rate=0.3, max_trees=11, l2=2.0)
+    trees = grown(rows, rng, leaves=8, learning_rate=0.3, max_trees=11, l2=2.0)
     assert len(trees) == 11
     for tree in range(11):
         shares = plain_shares(trees, tree, X)

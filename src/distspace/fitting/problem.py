@@ -10,7 +10,7 @@ from distspace.fitting.clock import Clock
 from distspace.fitting.folds import Folds
 from distspace.fitting.stopping import follow
 from distspace.losses import Loss
-from distspace.losses.base import Scaling
+from distspace.losses.base import Scaling, Wrapper
 from distspace.models.base import Model
 from distspace.models.components import Components
 from distspace.models.rows import Rows
@@ -134,7 +134,17 @@ class Entry:
 def enter(name: str, model: Model, X: Any, y: Any, loss: Loss, device: Any = None) -> Entry:
     """A model that takes `X` as the user gave it."""
     try:
-        return Entry(name, *model.prepare(X, y, None, loss, device))
+        model, rows = model.prepare(X, y, None, loss, device)
     except (TypeError, ValueError) as error:
         error.add_note(f"This came from the model {name!r}.")
         raise
+    if rows.y.ndim > np.ndim(y) == 1 and loss.value(rows.y[:1], rows.y[:1]).ndim > 1:
+        rows = replace(rows, loss=_OfOneColumn(loss))
+    return Entry(name, model, rows)
+
+
+class _OfOneColumn(Wrapper):
+    """A loss that was written for predictions of shape (N,), for a model that gives (N, 1)."""
+
+    def value(self, y: Array, prediction: Array) -> Array:
+        return self.loss.value(y[:, 0], prediction[:, 0])

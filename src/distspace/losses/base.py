@@ -23,6 +23,8 @@ class Scaling:
         The best constant `f`, which has the shape of one prediction.
     factor : float
         Times `loss`, it is the user's loss; NaN where the two are not proportional.
+    least : ndarray or None
+        What has been taken from each row's loss, before that.
     """
 
     y: Array
@@ -32,6 +34,7 @@ class Scaling:
     centre: Array
     unit: Array
     factor: float = np.nan
+    least: Array | None = None
 
 
 class Loss(ABC):

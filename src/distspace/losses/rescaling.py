@@ -1,10 +1,11 @@
 """Any loss at unit size, so that models with fixed step sizes and penalties can use it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from distspace.losses.base import Loss, Scaling, Wrapper
+from distspace.losses.numerics import find_root
 from distspace.support.arrays import Array
 
 MOST_CURVATURE = 20.0  # of one row, over the typical; a kink would hold its leaf still
@@ -49,6 +50,46 @@ class Rescaled(Wrapper):
         return np.asarray(curvature.clip(least, max(least, MOST_CURVATURE)))
 
 
+@dataclass(frozen=True, eq=False)
+class Excess(Wrapper):
+    """The loss above the least that each row could have. Its targets are the numbers of the rows.
+
+    Penalties and tolerances are shares of the loss, so a constant in its formula must not count.
+    """
+
+    y: Array
+    least: Array
+
+    def checked_targets(self, y: Array, outputs: tuple[int, ...]) -> Array:
+        return y
+
+    def value(self, y: Array, prediction: Array) -> Array:
+        return np.asarray(self.loss.value(self.y[y], prediction) - self.least[y])
+
+    def gradient(self, y: Array, prediction: Array) -> Array:
+        return self.loss.gradient(self.y[y], prediction)
+
+    def curvature(self, y: Array, prediction: Array) -> Array:
+        return self.loss.curvature(self.y[y], prediction)
+
+    def step_curvature(self, y: Array, prediction: Array) -> Array:
+        return self.loss.step_curvature(self.y[y], prediction)
+
+    def root_hessian_times(self, y: Array, prediction: Array, block: Array) -> Array:
+        return self.loss.root_hessian_times(self.y[y], prediction, block)
+
+
+def from_zero(scaling: Scaling) -> Scaling:
+    """The same problem, with a loss that a perfect prediction brings to zero."""
+    y, loss = scaling.y, scaling.loss
+    if scaling.link.non_negative or not loss.needs_targets or scaling.link.takes_labels:
+        return scaling
+    best = find_root(lambda f: loss.gradient(y, f), (len(y), *scaling.constant.shape))
+    with np.errstate(all="ignore"):
+        least = np.nan_to_num(loss.value(y, best), posinf=0, neginf=0)
+    return replace(scaling, y=np.arange(len(y)), loss=Excess(loss, y, least), least=least)
+
+
 def rescale(loss: Loss, y: Array, weights: Array, outputs: tuple[int, ...]) -> Scaling:
     """The same problem, with its best constant at zero and a typical curvature of one."""
     centre, unit = loss.start(y, weights, outputs), loss.unit(y, weights, outputs)
@@ -65,4 +106,5 @@ def rescale(loss: Loss, y: Array, weights: Array, outputs: tuple[int, ...]) -> S
         robust = not loss.quadratic and y.shape == at.shape
         robust = robust and np.allclose(loss.value(y + unit, at + unit), loss.value(y, at), atol=0)
     rescaled = Rescaled(loss, centre, unit, factor, robust)
-    return Scaling(y, rescaled, loss, np.zeros(outputs, np.float32), centre, unit, factor)
+    zero = np.zeros(outputs, np.float32)
+    return from_zero(Scaling(y, rescaled, loss, zero, centre, unit, factor))

@@ -30,6 +30,10 @@ class MixingDistribution:
     mixture : Mixture
         The fitted `Mixture`. Its `loss` is the mean negative log-likelihood, its `gap` is certified
         over the atoms that were tried last, and its `estimated_gap` is over all `w`.
+    default : float or None
+        That one number.
+    flat : bool
+        There is one parameter, to which results give no axis of its own.
 
     Examples
     --------
@@ -40,7 +44,7 @@ class MixingDistribution:
 
     mixture: Mixture
     default: float | None
-    flat: bool  # one parameter, which results do not give an axis of its own
+    flat: bool
 
     def __post_init__(self) -> None:
         components = self.mixture.components

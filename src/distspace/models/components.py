@@ -25,7 +25,7 @@ class Components(ABC):
 
     Examples
     --------
-    >>> class Slopes(Components):
+    >>> class Slopes(ds.Components):
     ...     def __init__(self, slopes): self.slopes = slopes
     ...     def __len__(self): return len(self.slopes)
     ...     def columns(self, X): return np.outer(X, self.slopes)

@@ -26,10 +26,11 @@ class Rows:
     weights : ndarray of shape (N,)
         One non-negative weight a row.
     loss : Loss
+        It compares `y` with a prediction.
 
     Examples
     --------
-    >>> rows = Rows(np.zeros((2, 1)), np.array([0.0, 2.0]), np.ones(2), ds.losses.Squared())
+    >>> rows = ds.Rows(np.zeros((2, 1)), np.array([0.0, 2.0]), np.ones(2), ds.losses.Squared())
     >>> rows.objective(np.zeros(2)), rows.slope(np.zeros(2))
     (2.0, array([ 0., -2.]))
     """
@@ -82,10 +83,13 @@ class Weighed:
     Attributes
     ----------
     components : Components
+        The `n` components.
     rows : Rows
+        Those that the weights were solved on.
     columns : ndarray of shape (N, n) or (N, n, outputs)
         `components.columns(rows.X)`.
     weights : ndarray of shape (n,)
+        On the simplex.
     loss, gap : float
         The objective at `weights`, and a bound on how far it is above the best for these columns.
 
@@ -93,8 +97,8 @@ class Weighed:
     --------
     >>> line = ds.FunctionModel(lambda w, X: X * w.T, bounds=[(0, 2)])
     >>> ends = line.paired(ds.Basis.at(line.bounds, [0, 2]))
-    >>> rows = Rows(np.ones((1, 1)), np.array([2.0]), np.ones(1), ds.losses.Squared())
-    >>> current = Weighed.at(ends, rows, ends.columns(rows.X), np.array([0.5, 0.5]))
+    >>> rows = ds.Rows(np.ones((1, 1)), np.array([2.0]), np.ones(1), ds.losses.Squared())
+    >>> current = ds.Weighed.at(ends, rows, ends.columns(rows.X), np.array([0.5, 0.5]))
     >>> current.prediction, current.loss, current.gap
     (array([1.]), 1.0, 2.0)
     """

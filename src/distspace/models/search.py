@@ -32,7 +32,7 @@ class Search(ABC):
 
     Examples
     --------
-    >>> class FinerGrids(Search):
+    >>> class FinerGrids(ds.Search):
     ...     def __init__(self, model): self.model, self.count = model, 1
     ...     def first(self): return self.propose(None, np.inf)
     ...     def propose(self, current, seconds_left):

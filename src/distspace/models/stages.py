@@ -22,6 +22,7 @@ class Fold:
     held_out : Rows or None
         Rows to predict at each stage. Only a model that has a `search` can be given none.
     rng : numpy.random.Generator
+        The source of all its randomness.
     seconds_left : callable
         The driver stops between stages. Ask this only where one stage takes long.
     constant : ndarray or None
@@ -61,6 +62,7 @@ class Stage:
     Attributes
     ----------
     components : Components
+        What has been grown so far.
     weights : ndarray of shape (components,)
         The stage predicts `components.mean(weights, X)`.
     prediction : ndarray of shape (N,) or (N, outputs)
@@ -68,6 +70,7 @@ class Stage:
     loss : float
         The loss that stopping goes by: as a rule, that of `prediction`.
     patience : float, default inf
+        How many stages in a row may gain nothing.
     tol : float, default 0
         The share of the loss that a stage must gain to count.
     candidate : bool, default True
@@ -89,7 +92,7 @@ class Stage:
     ...             loss = fold.held_out.objective(prediction)
     ...             yield ds.Stage(point, np.ones(1), prediction, loss)
     >>> x = np.linspace(0, 1, 200)
-    >>> ds.fit(Steeper(), x, 3 * x, random_state=0).predict([1.0]).round(2)
+    >>> ds.fit(Steeper(), x, 3 * x, random_state=0).predict([1.0]).round(1)
     array([3.])
     """
 

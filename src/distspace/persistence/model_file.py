@@ -64,7 +64,9 @@ def save(fitted: Any, path: str | os.PathLike[str]) -> None:
     Parameters
     ----------
     fitted : Mixture, MixingDistribution, DistributionRegressor or DistributionClassifier
+        What to write.
     path : str or path
+        Any earlier file there is replaced.
 
     Returns
     -------
@@ -101,6 +103,7 @@ def load(path: str | os.PathLike[str], model: Any = None, loss: Loss | None = No
     Parameters
     ----------
     path : str or path
+        A file from `save` or from `distspace fit`.
     model : Model, module or list, optional
         The model, where it is your own code. Give several in the order in which they were given to
         `fit` or to `models=`, leaving out those that are not your own code.

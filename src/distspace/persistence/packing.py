@@ -84,7 +84,7 @@ class Packer:
                 return {"dict": [[self.pack(key), self.pack(item)] for key, item in value.items()]}
             case Loss():
                 return {"supplied": "loss", "number": self._number("loss", value)}
-        why = getattr(value, "unstorable", f"a model file cannot hold a {type(value).__name__}")
+        why = getattr(value, "unstorable", f"a model file cannot hold this {type(value).__name__}")
         raise TypeError(f"cannot save this model: {why}")
 
 

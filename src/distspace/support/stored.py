@@ -28,6 +28,6 @@ class UserCode:
 
     Examples
     --------
-    >>> isinstance(ds.FunctionModel(lambda w, X: X * w.T, bounds=[(0, 1)]), UserCode)
+    >>> isinstance(ds.FunctionModel(lambda w, X: X * w.T, bounds=[(0, 1)]), ds.UserCode)
     True
     """

@@ -14,7 +14,7 @@ from distspace.fitting.folds import Splitter, draw_seed
 from distspace.fitting.members import name_models
 from distspace.fitting.problem import Problem, enter, unscaled
 from distspace.losses import Loss
-from distspace.losses.rescaling import rescale
+from distspace.losses.rescaling import from_zero, rescale
 from distspace.mixture import Mixture
 from distspace.models.rows import target_shape
 from distspace.models.tabular.base import TabularModel
@@ -77,15 +77,17 @@ def fit_blend(
         folds = splitter.given_folds() or splitter.own_folds(comparable_columns(X), seed)
         scaling = unscaled(targets[folds.rows.indices], loss)
         if loss.needs_targets:
-            scaling = replace(scaling, constant=loss.start(scaling.y, folds.rows.weights, outputs))
+            constant = loss.start(scaling.y, folds.rows.weights, outputs)
+            scaling = from_zero(replace(scaling, constant=constant))
         problem = Problem(folds, scaling, folds.rows.scaled_weights(), seed, clock, max_steps, tol)
 
     with progress_bar("fitting", progress) as report:
         crossfit = Crossfit.run(problem, entries, Policy(), Runner(thread_count(), report))
-    solution = crossfit.blend.solution
+    solution, held = crossfit.blend.solution, crossfit.held_out
+    least = 0 if scaling.least is None else crossfit.blend.rows.shares @ scaling.least[held]
     mixture = replace(
         crossfit.mixture(),
-        loss=solution.loss * scaling.factor,
+        loss=float(solution.loss + least) * scaling.factor,
         gap=solution.gap * scaling.factor,
         stopped="each model's stages ended"
         if clock.seconds_left()

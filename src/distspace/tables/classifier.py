@@ -40,6 +40,7 @@ class DistributionClassifier(ClassifierMixin, TableEstimator):  # type: ignore[m
     n_jobs : int, optional
         Threads; by default every core. The model does not depend on it.
     random_state : int, generator or None, default 0
+        The same seed gives the same model.
     verbose : bool, default False
         Show a progress bar on a terminal.
 

@@ -123,14 +123,16 @@ class BasisComponents(Integrated):
     Parameters
     ----------
     model : BoundedModel
+        The function.
     basis : Basis
+        The components, within the model's bounds.
     nodes : int, optional
         The most values of `w` at which one component is integrated; by default, by dimension.
 
     Examples
     --------
     >>> square = ds.FunctionModel(lambda w, X: X * w.T**2, bounds=[(0, 3)])
-    >>> BasisComponents(square, ds.Basis.grid(square.bounds, 1, "uniform")).columns([1.0]).round(6)
+    >>> ds.BasisComponents(square, ds.Basis.grid(square.bounds, 1, "uniform")).columns([1.0]).round(6)
     array([[3.]])
     """
 

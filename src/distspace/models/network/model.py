@@ -46,6 +46,7 @@ class Network(TabularModel):
     batch_size : int, optional
         About `192·g^0.4`.
     learning_rate : float, default 0.03
+        SOAP's, at its peak.
     decay : float, default 0.2
         The strength of weight decay. It is scaled up with the noise and down with the rows.
     sparsity : float, default 0.07
