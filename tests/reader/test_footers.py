@@ -7,6 +7,9 @@ import polars as pl
 import pytest
 from files import forms
 
+from distspace.cli.loading import load_table
+from distspace.cli.reader.cells import Source
+
 VALUES = np.random.default_rng(0).uniform(1, 900, (60, 2)).round(2)
 WORDS = ["Total", "Average", "Mean", "Subtotal", "Count", "Grand total", "Max"]
 
@@ -88,3 +91,27 @@ def test_other_formats_have_footers_too(save, read):
     table, frame = read(save(pl.read_csv(io.StringIO(HEADER + lines() + TOTAL + AVERAGE))))
     assert np.array_equal(frame["1", "2"], VALUES)
     assert len(table.notes) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "row"),
+    [
+        (lines() + line("", VALUES.sum(0)), 62),
+        (lines() + line("All", VALUES.sum(0)) + line("", VALUES.mean(0)), 62),
+        (lines() + line("合計", VALUES.sum(0)), 62),
+        (TOTAL + lines(), 2),
+    ],
+    ids=["no label", "margins", "another language", "on top"],
+)
+def test_a_total_with_no_known_label_or_place_is_not_fitted(tmp_path, text, row):
+    (tmp_path / "t.csv").write_text(HEADER + text, "utf-8")
+    with pytest.raises(ValueError, match=f"row {row} is a total"):
+        load_table(Source(tmp_path / "t.csv"), "y")
+
+
+@pytest.mark.parametrize(
+    "y", [2.0 ** np.arange(30), [*VALUES[:, 1], 1e6], [0] * 50 + [1] * 4 + [4]]
+)
+def test_a_large_last_target_is_data(tmp_path, y):
+    (tmp_path / "t.csv").write_text(HEADER + lines(np.c_[np.arange(len(y)), y]))
+    assert len(load_table(Source(tmp_path / "t.csv"), "y").rows) == len(y)

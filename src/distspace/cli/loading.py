@@ -9,7 +9,7 @@ import polars as pl
 
 from distspace.cli.reader.cells import ROW, Cells, Source
 from distspace.cli.reader.sources import open_cells
-from distspace.cli.rows import UsableRows
+from distspace.cli.rows import UsableRows, refuse_total
 from distspace.support.arrays import Array, blocks
 from distspace.support.names import locate
 from distspace.tables.schema.columns import Column, Kind, Notation, Schema
@@ -127,6 +127,8 @@ def load_table(
             rows.filter(labelled),
             replace(described, levels=()),
         )
+        if described.kind == "number" and len(y):
+            refuse_total(y.to_numpy(), rows)
     schema = Schema(
         tuple(columns[i] for i in used), True, described, cells.separator, source.missing
     )

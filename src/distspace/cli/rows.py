@@ -12,6 +12,23 @@ from distspace.tables.schema.cells import as_floats, factorize, spell
 from distspace.tables.schema.frames import polars_cells
 from distspace.tables.schema.levels import is_blank
 
+_SUMMARY_ROWS = 5  # a total is this near to the start or the end of its table
+_FEWEST_TERMS = 10  # fewer values than these may add up to another by chance
+
+
+def refuse_total(target: Array, rows: pl.Series) -> None:
+    """Refuse a row at either end whose target is the sum of the rest, whatever its label."""
+    place = int(np.abs(target).argmax())
+    rest, terms = sorted((target[:place], target[place + 1 :]), key=len)
+    if len(rest) > _SUMMARY_ROWS or np.count_nonzero(terms) < _FEWEST_TERMS:
+        return
+    stands_out = 3 * np.abs(terms).max() < abs(target[place]) < np.inf  # a doubling series does not
+    if stands_out and np.isclose(target[place], terms.sum(), rtol=1e-3, atol=0):
+        raise ValueError(
+            f"row {rows[place]} is a total: its target is the sum of {len(terms):,} other rows; "
+            "delete it"
+        )
+
 
 class UsableRows:
     """Picks the rows that hold anything and have a target, and counts the others."""
