@@ -14,6 +14,9 @@ import pytest
 
 import distspace as ds
 from distspace.cli import run
+from distspace.cli.loading import load_table
+from distspace.cli.reader.cells import Source
+from distspace.tables.schema.frames import as_table
 from distspace.tables.schema.inference import infer_table
 
 rng = np.random.default_rng(0)
@@ -304,3 +307,57 @@ def test_a_repeated_name_is_refused():
         regress(table, x)
     with pytest.raises(ValueError, match="2 columns named 'a'"):
         regress(table.iloc[:, :2], x).predict(table)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        pd.Categorical([10, 30, None, 20] * 5),
+        pd.Categorical([0.5, 1.5, None, 2.5] * 5),
+        pd.period_range("2024-01", periods=20, freq="M"),
+        pd.period_range("2024-01", periods=20, freq="W"),
+        pd.IntervalIndex.from_breaks(range(5))[np.arange(20) % 4],
+    ],
+)
+def test_arrow_keeps_the_meaning_of_a_pandas_type(cells):
+    frame = pd.DataFrame({"a": cells})
+    table, expected = pa.Table.from_pandas(frame), infer_table(frame)
+    if isinstance(table["a"].type, pa.ExtensionType) and not hasattr(pl, "Extension"):
+        pytest.skip("this Polars has no extension types")
+    for holder in (table, table.to_pandas(types_mapper=pd.ArrowDtype)):
+        schema, values = infer_table(holder)
+        assert schema.columns == expected.schema.columns
+        assert np.array_equal(values, expected.values)
+
+
+def test_categories_of_whole_numbers_survive_parquet(tmp_path):
+    codes = pd.Categorical([10, 30, 20] * 20)
+    frame = pd.DataFrame({"a": codes, "b": np.asarray(codes), "y": x[:60]})
+    frame.to_parquet(tmp_path / "t.parquet")
+    columns = load_table(Source(tmp_path / "t.parquet"), "y").schema.columns
+    assert [(c.kind, c.levels) for c in columns] == [
+        ("category", ("10", "20", "30")),
+        ("number", ()),
+    ]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["2024-01-01/2024-01-07", "2024-01-08/2024-01-14"],
+        pd.arrays.SparseArray(np.array(["2024-01-01", "2024-01-08"], "M8[ns]")),
+    ],
+)
+def test_weeks_and_sparse_dates_are_dates(cells):
+    schema, values = infer_table(pd.DataFrame({"week": cells}))
+    assert (schema.columns[0].kind, values.tolist()) == ("date", [[19723, 19730]])
+
+
+def test_a_list_of_masked_rows_keeps_its_masks():
+    rows = list(np.ma.array([[1.0, 2.0], [3.0, 4.0]], mask=[[0, 1], [0, 0]]))
+    assert np.array_equal(infer_table(as_table(rows)).values, [[1, 3], [np.nan, 4]], equal_nan=True)
+
+
+def test_complex_objects_are_not_cut_to_their_real_part():
+    values = infer_table(pd.DataFrame({"z": pd.Series(list(np.array([1j, 2j])), dtype=object)}))[1]
+    assert values[0, 0] != values[0, 1]

@@ -3,11 +3,9 @@
 import io
 import json
 import os
-import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
@@ -16,12 +14,9 @@ from distspace.cli.reader.footers import RECENT_ROWS, Footers
 from distspace.cli.reader.limits import check_whole
 from distspace.support.arrays import blocks
 from distspace.support.names import tidy_name
+from distspace.tables.schema.arrow_types import simplify_type
 
 BATCH_CELLS = 1 << 22
-_MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]
-_WEEKDAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
-_INTERVALS = {"left": "[{}, {})", "right": "({}, {}]", "both": "[{}, {}]", "neither": "({}, {})"}
-_SECONDS = {"h": 3600, "H": 3600, "min": 60, "T": 60, "s": 1, "S": 1}
 
 
 @contextmanager
@@ -32,6 +27,12 @@ def _reading() -> Iterator[None]:
         cause = str(error).splitlines()[0]
         fault = "needs a newer Polars" if "not supported" in cause else "is cut short or damaged"
         raise ValueError(f"the Parquet file {fault}: {cause}") from error
+
+
+def _pandas_categories(file: Path | io.BytesIO) -> list[str]:
+    """The columns that pandas saved as categories. Parquet itself keeps that only for text."""
+    columns = json.loads(pl.read_parquet_metadata(file).get("pandas", "{}")).get("columns", [])
+    return [c.get("field_name") for c in columns if c.get("pandas_type") == "categorical"]
 
 
 class Parquet(Cells):
@@ -46,8 +47,10 @@ class Parquet(Cells):
             table = pl.scan_parquet(file, glob=False, hive_partitioning=False)
             schema = table.collect_schema()
             self.names = [tidy_name(name) for name in schema]
+            codes = [n for n in _pandas_categories(file) if n in schema and schema[n].is_integer()]
+            table = table.with_columns(pl.selectors.by_name(codes).cast(str).cast(pl.Categorical))
             columns = (
-                _simplify(pl.nth(place), dtype).alias(str(place))
+                simplify_type(pl.nth(place), dtype).alias(str(place))
                 for place, dtype in enumerate(schema.values())
             )
             self._table = table.select(columns).with_row_index(ROW, 1)
@@ -80,35 +83,3 @@ class Parquet(Cells):
             row: text for row, text in footers.found.items() if (row or 0) > self._count
         }
         self.notes += footers.describe()
-
-
-def _simplify(column: pl.Expr, dtype: Any) -> pl.Expr:
-    """The column in one of Polars' own types. One that cannot be read is a struct that says why."""
-    if isinstance(dtype, pl.Datetime) and (dtype.time_zone or "").startswith(("+", "-")):
-        return column.to_physical().cast(pl.Datetime(dtype.time_unit, "UTC"))
-    if isinstance(dtype, pl.Decimal) and dtype.precision > 38:
-        return pl.struct(pl.lit(0).alias("decimals of over 38 digits"))
-    if not hasattr(dtype, "ext_name"):  # older Polars has no class for extension types
-        return column
-    stored = column.ext.storage()
-    if dtype.ext_name() == "pandas.period":
-        return _start_period(stored, json.loads(dtype.ext_metadata())["freq"])
-    if dtype.ext_name() == "pandas.interval":
-        layout = _INTERVALS[json.loads(dtype.ext_metadata())["closed"]]
-        return pl.format(layout, stored.struct["left"], stored.struct["right"])
-    return stored
-
-
-def _start_period(count: pl.Expr, frequency: str) -> pl.Expr:
-    """When pandas' periods start. It counts them from 1970, and names where years and weeks end."""
-    unit, _, end = re.sub(r"^\d+", "", frequency).partition("-")
-    if length := {"M": 1, "Q": 3, "Y": 12, "A": 12}.get(unit[0] if unit.isupper() else ""):
-        months = length * count + _MONTHS.index(end or "DEC") - 11
-        return pl.date(1970 + months // 12, months % 12 + 1, 1)
-    if unit in ("D", "W"):
-        return (count if unit == "D" else 7 * count + _WEEKDAYS.index(end) - 10).cast(pl.Date)
-    if unit in _SECONDS:
-        return pl.from_epoch(count * _SECONDS[unit])
-    if unit in ("ms", "us", "ns"):
-        return pl.from_epoch(count, unit)  # type: ignore[call-overload,no-any-return]
-    return pl.struct(count.alias(f"periods of {frequency}"))

@@ -1,6 +1,6 @@
 """What a table's columns mean. Python and the command line share it, and model files store it.
 
-    any holder to cells     frames, cells
+    any holder to cells     frames, arrow_types, cells
     cells to values         levels (categories); spellings, numbers, dates, quantities, conventions
     a whole table           inference (learns a `Schema`), reading (follows one)
 

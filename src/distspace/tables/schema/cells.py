@@ -81,7 +81,7 @@ def resolve(cells: Cells) -> "Array | pl.Series":
         return cells
     present = [None if is_missing(value) else value for value in cells.values]
     types: set[type] = {type(value) for value in present if value is not None}
-    if all(issubclass(kind, _NUMBER_TYPES) for kind in types) and complex not in types:
+    if all(issubclass(kind, _NUMBER_TYPES) and not issubclass(kind, complex) for kind in types):
         return cells.spread([_number(value) for value in present], np.nan)
     if all(issubclass(t, datetime.date | np.datetime64) or t.__name__ == "Period" for t in types):
         return np.asarray(np.array([*map(_moment, present), None], "M8[us]")[cells.places])

@@ -21,8 +21,9 @@ _SURE = (
     (r"^[a-z]{3,9}[-/. ]+\d\d?(st|nd|rd|th)?[-/, ]+\d{4}$", "%B %d %Y"),
     (r"^\d{4}[-/ ][a-z]{3,9}[-/ ]\d\d?$", "%Y %B %d"),
 )
-# Spellings that are first rewritten as one of those. A month or a quarter is its first day.
+# Spellings that are first rewritten as one of those. A longer period is its first day.
 _REWRITTEN = (
+    (r"^(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d$", "$1"),  # as pandas writes a week
     (r"^((?:1[89]|2[01])\d\d)(\d\d)(\d\d)([t ]\d\d?:.*)?$", "$1-$2-$3$4"),
     *((rf"^(\d{{4}})[- ]?q{n + 1}$", f"$1-{3 * n + 1}-1") for n in range(4)),
     (r"^((?:1[89]|20)\d\d)(?:[-/]|m)(\d\d?)$", "$1-$2-1"),

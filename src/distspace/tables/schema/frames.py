@@ -25,6 +25,8 @@ def as_table(X: Any) -> Any:
         raise ValueError("X is a lazy frame; call its collect() first")
     if issparse(X):
         X = X.tocsr()
+    elif isinstance(X, list | tuple) and any(isinstance(row, np.ma.MaskedArray) for row in X):
+        X = np.ma.array(X)
     elif isinstance(X, list | tuple):  # each cell keeps its type, and a long code its digits
         plain = np.asarray(X)
         exact = plain.dtype.kind == "f" and not (np.abs(plain) >= EXACT).any()
@@ -72,7 +74,11 @@ def column_cells(table: Any, places: Sequence[int], declared: bool = False) -> l
     if not is_frame(table):
         columns, convert = _dense(table).T, array_cells
     elif not is_pandas_dataframe(table):
-        columns, convert = nw.from_native(table).to_polars().get_columns(), polars_cells
+        frame = nw.from_native(table)
+        columns = frame.to_polars().get_columns()
+        # Polars keeps only the values of an Arrow dictionary that does not hold text.
+        marked = {n for n, t in frame.schema.items() if t == nw.Categorical} if declared else ()
+        convert = lambda series: polars_cells(series, series.name in marked)  # noqa: E731
     elif len(table) > FEW_ROWS or declared:
         columns, convert = [series for _, series in table.items()], _pandas_cells
     else:
@@ -116,8 +122,9 @@ def _pandas_cells(series: Any) -> Cells:
     if hasattr(dtype, "pyarrow_dtype"):
         import polars as pl
 
-        return polars_cells(pl.Series(series.array.__arrow_array__()))
-    if dtype.kind == "M":
+        is_dictionary = hasattr(dtype.pyarrow_dtype, "index_type")
+        return polars_cells(pl.Series(series.array.__arrow_array__()), is_dictionary)
+    if hasattr(dtype, "tz"):
         return np.asarray(series.dt.tz_convert(None).to_numpy())
     if dtype.kind == "f":
         return np.asarray(series.to_numpy(f"f{getattr(dtype, 'itemsize', 8)}", na_value=np.nan))
@@ -125,15 +132,21 @@ def _pandas_cells(series: Any) -> Cells:
     return Factor(list(values), places)
 
 
-def polars_cells(series: Any) -> Cells:
-    """The cells of a Polars column."""
+def polars_cells(series: Any, declared: bool = False) -> Cells:
+    """The cells of a Polars column. With `declared` they are categories, whatever their type."""
     import polars as pl
 
+    if hasattr(series.dtype, "ext_name"):
+        from distspace.tables.schema.arrow_types import simplify_type
+
+        series = series.to_frame().select(simplify_type(pl.first(), series.dtype)).to_series()
     dtype = series.dtype
     if dtype.is_nested() or dtype == pl.Object:
         raise TypeError(f"it is of type {dtype}")
     if dtype in (pl.Categorical, pl.Enum):
         return factorize(series.cast(pl.String))._replace(declared=True)
+    if declared:
+        return factorize(polars_cells(series))._replace(declared=True)
     if dtype == pl.String:
         return series  # type: ignore[no-any-return]
     if dtype.is_float() or dtype in (pl.Date, pl.Datetime, pl.Duration):
