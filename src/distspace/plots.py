@@ -5,6 +5,7 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from distspace.losses import Softmax
 from distspace.mixture import History, Mixture
@@ -50,13 +51,14 @@ def plot(
     except ImportError as error:
         raise ImportError("plot needs Matplotlib; install the extra distspace[plot]") from error
 
+    estimator = mixture if hasattr(mixture, "mixture_") else None
     mixture = getattr(mixture, "mixture", getattr(mixture, "mixture_", mixture))
     if not isinstance(mixture, Mixture):
         raise TypeError(f"plot draws a Mixture, not a {type(mixture).__name__}")
     if (X is None) != (y is None):
         raise ValueError("give both X and y, or neither")
     if X is not None:
-        X = np.asarray(X)
+        X = X if hasattr(X, "columns") or issparse(X) else np.asarray(X)
     elif (rows := mixture.rows) is not None and rows.loss.needs_targets:
         X, y = rows.X, rows.y
     count = 1 + (X is not None) + (mixture.history is not None)
@@ -65,7 +67,7 @@ def plot(
     )
     draw_distribution(grid[0, 0], mixture, axes)
     if X is not None:
-        _draw_fit(grid[0, 1], mixture, X, np.asarray(y))
+        _draw_fit(grid[0, 1], mixture, estimator, X, np.asarray(y))
     if mixture.history is not None:
         _draw_history(grid[0, -1], mixture.history)
     if path is not None:
@@ -131,13 +133,19 @@ def _draw_offsets(panel: Any, components: RidgeComponents, weights: Array) -> No
     panel.legend()
 
 
-def _draw_fit(panel: Any, mixture: Mixture, X: Any, y: Array) -> None:
+def _draw_fit(panel: Any, mixture: Mixture, estimator: Any, X: Any, y: Array) -> None:
     """The curve over one input; otherwise predictions against targets."""
     shown = np.arange(0, len(y), -(-len(y) // MOST_POINTS))
-    X, y = X[shown], y[shown]
+    X, y = X.iloc[shown] if hasattr(X, "iloc") else X[shown], y[shown]
+    if hasattr(X, "columns") and mixture.inputs is not None:  # a NumPy model
+        X = np.asarray(X)
+    if classes := hasattr(estimator, "classes_"):
+        y = np.searchsorted(estimator.classes_, y)
     loss = None if mixture.rows is None else mixture.rows.loss
 
     def response(inputs: Any) -> Array:
+        if estimator is not None:  # it has its own encoding and link
+            return np.asarray((estimator.predict_proba if classes else estimator.predict)(inputs))
         prediction = mixture.predict(inputs)
         return prediction if loss is None else loss.response(prediction)
 
@@ -145,7 +153,7 @@ def _draw_fit(panel: Any, mixture: Mixture, X: Any, y: Array) -> None:
     panel.set_title("Fit")
     if fitted.ndim > y.ndim:
         logits = loss is None and getattr(mixture.components, "link", None) != "softmax"
-        odds = Softmax().response(fitted) if logits else fitted
+        odds = Softmax().response(fitted) if logits and not classes else fitted
         panel.hist(odds[np.arange(len(y)), y.astype(np.intp)], bins=20, range=(0, 1))
         panel.set(xlabel="probability of the true class", ylabel="rows")
     elif isinstance(X, np.ndarray) and X.size == len(y):

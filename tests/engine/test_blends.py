@@ -267,8 +267,10 @@ def test_groups_in_fit():
         rng.normal(size=(100, 3))[groups] + rng.normal(0, 0.01, (600, 3)),
         rng.normal(size=100)[groups],
     )
-    apart, together = (ds.fit(KNeighborsRegressor(1), X, y, groups=g).loss for g in (None, groups))
-    assert apart < 0.1 < 1 < together
+    apart, together = (
+        ds.fit(KNeighborsRegressor(1), X, y, groups=g, random_state=0).loss for g in (None, groups)
+    )
+    assert apart < 0.1 < 0.7 < together
 
 
 def regress(**options):

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from joblib.parallel import Parallel, delayed, get_active_backend
 
 from distspace.fitting.blend import Blend, Policy
+from distspace.fitting.clock import Clock
 from distspace.fitting.problem import Entry, Growth, Problem
 from distspace.mixture import Mixture
 from distspace.models.components import Union
@@ -35,24 +37,31 @@ class Runner:
         if folds.start == 0 or problem.clock.limit == np.inf:
             tasks.sort()  # the slowest models are listed first; under a time limit, whole folds are
         tasks.sort(key=lambda task: not entries[task[0]].model.thread_safe)
-        calls = [delayed(entries[n].grow)(problem, fold, shared[fold], n) for n, fold in tasks]
+        calls = [partial(entries[n].grow, fold=f, shared=shared[f], stream=n) for n, f in tasks]
         together = sum(entries[number].model.thread_safe for number, _ in tasks)
         done: dict[tuple[int, int], Growth] = {}
-        for task, growth in zip(tasks, self._run(calls, together), strict=True):
+        growths = self._run(problem, calls, together, all_needed=folds.start == 0)
+        for task, growth in zip(tasks, growths, strict=True):
             done[task] = growth
             share = (folds.start + len(done) / len(entries)) / len(problem.folds.splits)
             self.report(share, entries[task[0]].name)
         return list(shared.values()), {n: [done[n, fold] for fold in folds] for n in entries}
 
-    def _run(self, calls: list[Any], together: int) -> Iterator[Growth]:
-        """The first calls run at the same time, and the others in turn on this thread."""
+    def _run(
+        self, problem: Problem, calls: list[Any], together: int, all_needed: bool
+    ) -> Iterator[Growth]:
+        """The first calls run at the same time, and the others in turn on this thread.
+
+        If `all_needed`, those share the time that is left, so that none has to start too late.
+        """
         streams = get_active_backend(prefer=self.prefer)[0].supports_return_generator
         return_as = "generator" if streams else "list"  # the progress bar needs them one by one
         if together:
             pool = Parallel(self.jobs, prefer=self.prefer, return_as=return_as, batch_size=1)
-            yield from pool(calls[:together])
-        for function, arguments, _ in calls[together:]:
-            yield function(*arguments)
+            yield from pool(delayed(call)(problem) for call in calls[:together])
+        for place in range(together, len(calls)):
+            turns = len(calls) - place if all_needed else 1
+            yield calls[place](replace(problem, clock=Clock(problem.clock.seconds_left() / turns)))
 
 
 @dataclass(frozen=True)

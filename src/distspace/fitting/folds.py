@@ -68,6 +68,8 @@ class Splitter:
             cv = cv.split(X, np.array(labels)[y] if len(labels) else y, groups)
         rows = np.arange(len(y))
         splits = [(rows[np.asarray(train)], rows[np.asarray(held)]) for train, held in cv]
+        if any(np.isin(held, train).any() for train, held in splits):
+            raise ValueError("cv trains on rows that it holds out, so would reward overfitting")
         if numbers is not None and any(np.isin(numbers[a], numbers[b]).any() for a, b in splits):
             raise ValueError("cv parts the rows of a group; use a splitter such as GroupKFold")
         return cls(y, weights, None, splits, numbers, repeats)

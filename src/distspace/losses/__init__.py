@@ -5,7 +5,8 @@ their weighted mean. `gradient` and `curvature` have the shape of `prediction`.
 """
 
 from distspace.losses.base import LOSSES, Loss, as_loss
-from distspace.losses.classification import Logistic, LogScore, Softmax, checked_labels
+from distspace.losses.classification import Logistic, LogScore, Softmax
+from distspace.losses.numerics import checked_labels
 from distspace.losses.regression import Huber, Poisson, Quantile, Squared
 
 __all__ = [

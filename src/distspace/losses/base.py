@@ -6,7 +6,15 @@ from typing import ClassVar, TypeVar
 
 import numpy as np
 
-from distspace.losses.numerics import find_root, refuse_rows, typical_deviation
+from distspace.losses.numerics import (
+    LEAST_PROBABILITY,
+    LEAST_RATE,
+    centred_logits,
+    checked_labels,
+    find_root,
+    refuse_rows,
+    typical_deviation,
+)
 from distspace.support.arrays import Array, per_row, unmasked
 from distspace.support.stored import stored
 
@@ -99,6 +107,10 @@ class Loss(ABC):
 
     def checked_targets(self, y: Array, outputs: tuple[int, ...]) -> Array:
         """`y` as this loss takes it, for predictions of shape `(N, *outputs)`."""
+        if self.takes_labels:
+            if len(outputs) != 1:
+                raise ValueError(f"the {self.name} loss needs one logit a class in each prediction")
+            return checked_labels(y, outputs[0])
         y = unmasked(y, np.float64)
         if y.ndim == 0 or y.shape[1:] != outputs:
             raise ValueError(f"y has shape {y.shape}, but each prediction has shape {outputs}")
@@ -124,9 +136,20 @@ class Loss(ABC):
         return type(self).response is not Loss.response
 
     def link(self, values: Array) -> Array:
-        """The prediction whose `response` is `values`."""
+        """The prediction whose `response` is `values`, or nearest them if none is."""
         if not self.has_link:
             return values
+        if self.takes_labels:
+            logits = centred_logits(values)
+            if not np.allclose(self.response(logits), values, atol=0.02):
+                raise ValueError(f"{type(self).__name__}'s response is no softmax; define its link")
+            return logits
+        with np.errstate(all="ignore"):
+            low, high = (self.response(np.full(values.shape, end)) for end in (-1e150, 1e150))
+        if (high - low < 1e100).all():  # as for a probability
+            edge = LEAST_PROBABILITY * (high - low)
+            values = values.clip(low + edge, high - edge)
+        values = np.where(values > low, values, low + LEAST_RATE)
         return find_root(lambda prediction: self.response(prediction) - values, values.shape)
 
     def start(self, y: Array, weights: Array, outputs: tuple[int, ...]) -> Array:
@@ -189,6 +212,21 @@ class Loss(ABC):
     def summarise(self, mean_error: float) -> float:
         """The mean of `errors` as it is reported."""
         return mean_error
+
+
+def require_shapes(loss: Loss, y: Array, outputs: tuple[int, ...]) -> None:
+    """Try a loss on a few rows, since a wrong shape would fail far from its cause, or broadcast."""
+    y = y[: 1 + max((2, *outputs))]
+    at = np.ones((len(y), *outputs))
+    for method, wanted in (("value", (len(y),)), ("gradient", at.shape), ("curvature", at.shape)):
+        call = f"{type(loss).__name__}.{method}, given y {y.shape} and a prediction {at.shape},"
+        try:
+            with np.errstate(all="ignore"):
+                shape = np.shape(getattr(loss, method)(y, at))
+        except (IndexError, ValueError) as error:
+            raise ValueError(f"{call} failed: {error}") from error
+        if shape != wanted:
+            raise ValueError(f"{call} must return shape {wanted}, not {shape}")
 
 
 @dataclass(frozen=True, eq=False)

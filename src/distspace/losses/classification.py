@@ -7,21 +7,17 @@ import numpy as np
 from scipy.special import expit, logit
 
 from distspace.losses.base import Loss, Scaling, Wrapper, register
-from distspace.losses.numerics import refuse_rows, softplus, sum_outputs
-from distspace.support.arrays import Array, unmasked
+from distspace.losses.numerics import (
+    LEAST_PROBABILITY,
+    centred_logits,
+    refuse_rows,
+    softplus,
+    sum_outputs,
+)
+from distspace.support.arrays import Array
 from distspace.support.stored import stored
 
-LEAST_PROBABILITY = 1e-5  # that a logit is taken of: a forest's zero is no certainty
 PRIOR_COUNT = 0.1  # added to each class, so that an absent one has a finite logit
-
-
-def checked_labels(y: Array, classes: int) -> Array:
-    """`y` as class numbers, each in `0 .. classes − 1`."""
-    y = unmasked(y)
-    if y.ndim != 1 or y.dtype.kind not in "biuf":
-        raise ValueError(f"y must hold one class number a row; it is {y.dtype} of shape {y.shape}")
-    refuse_rows(y, ~np.isin(y, np.arange(classes)), f"a class number from 0 to {classes - 1}")
-    return y.astype(np.intp)
 
 
 def _below_largest(logits: Array) -> Array:
@@ -120,18 +116,12 @@ class Softmax(_OfLogits):
         centred = block - np.einsum("nkc,nc->nk", block, probability)[:, :, None]
         return np.asarray(np.sqrt(probability)[:, None] * centred)
 
-    def checked_targets(self, y: Array, outputs: tuple[int, ...]) -> Array:
-        if len(outputs) != 1:
-            raise ValueError("the softmax loss needs one logit a class in each prediction")
-        return checked_labels(y, outputs[0])
-
     def response(self, prediction: Array) -> Array:
         odds = np.exp(_below_largest(prediction))
         return np.asarray(odds / sum_outputs(odds)[:, None])
 
     def link(self, values: Array) -> Array:
-        logits = np.log(np.maximum(values, LEAST_PROBABILITY))
-        return np.asarray(logits - logits.mean(axis=-1, keepdims=True))
+        return centred_logits(values)
 
     def start(self, y: Array, weights: Array, outputs: tuple[int, ...]) -> Array:
         logits = np.log(np.bincount(y, weights, outputs[0]) + PRIOR_COUNT)

@@ -108,6 +108,9 @@ class Linked(Wrapper):
             y = tail.compress(y)
         return y
 
+    def link(self, values: Array) -> Array:
+        return self.loss.link(self.compress(values))
+
     def response(self, prediction: Array) -> Array:
         prediction = self.loss.response(prediction)
         for tail in self.tails:

@@ -4,7 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from distspace.support.arrays import Array
+from distspace.support.arrays import Array, unmasked
+
+LEAST_PROBABILITY = 1e-5  # that a logit is taken of: a forest's zero is no certainty
+LEAST_RATE = 1e-12  # that a logarithm is taken of
 
 
 def find_root(increasing: Callable[[Array], Array], shape: tuple[int, ...]) -> Array:
@@ -24,9 +27,23 @@ def refuse_rows(y: Array, bad: Array, wanted: str) -> None:
         raise ValueError(f"y must be {wanted}; row {row} is {y[row]}")
 
 
+def checked_labels(y: Array, classes: int) -> Array:
+    """`y` as class numbers, each in `0 .. classes − 1`."""
+    y = unmasked(y)
+    if y.ndim != 1 or y.dtype.kind not in "biuf":
+        raise ValueError(f"y must hold one class number a row; it is {y.dtype} of shape {y.shape}")
+    refuse_rows(y, ~np.isin(y, np.arange(classes)), f"a class number from 0 to {classes - 1}")
+    return y.astype(np.intp)
+
+
 def sum_outputs(values: Array) -> Array:
     """NumPy's `sum` is slow along a short last axis."""
     return values if values.ndim == 1 else np.einsum("nc->n", values)
+
+
+def centred_logits(probabilities: Array) -> Array:
+    logits = np.log(np.maximum(probabilities, LEAST_PROBABILITY))
+    return np.asarray(logits - logits.mean(axis=-1, keepdims=True))
 
 
 def softplus(z: Array) -> Array:

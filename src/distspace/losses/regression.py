@@ -10,6 +10,7 @@ from distspace.losses.base import Loss, Scaling, register
 from distspace.losses.classification import Logistic
 from distspace.losses.links import UNBOUNDED, Linked, far_tails, plain_bounds
 from distspace.losses.numerics import (
+    LEAST_RATE,
     refuse_rows,
     softplus,
     standard_deviation,
@@ -293,7 +294,7 @@ class Poisson(Loss):
         return np.asarray(np.exp(prediction))
 
     def link(self, values: Array) -> Array:
-        return np.asarray(np.log(np.maximum(values, 1e-12)))
+        return np.asarray(np.log(np.maximum(values, LEAST_RATE)))
 
     def start(self, y: Array, weights: Array, outputs: tuple[int, ...]) -> Array:
         return np.asarray(np.log(np.maximum(np.average(y, axis=0, weights=weights), 1e-300)))

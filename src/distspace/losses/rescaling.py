@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distspace.losses.base import Loss, Scaling, Wrapper
+from distspace.losses.base import Loss, Scaling, Wrapper, require_shapes
 from distspace.losses.numerics import find_root
 from distspace.support.arrays import Array
 
@@ -90,9 +90,16 @@ def from_zero(scaling: Scaling) -> Scaling:
     return replace(scaling, y=np.arange(len(y)), loss=Excess(loss, y, least), least=least)
 
 
-def rescale(loss: Loss, y: Array, weights: Array, outputs: tuple[int, ...]) -> Scaling:
-    """The same problem, with its best constant at zero and a typical curvature of one."""
-    centre, unit = loss.start(y, weights, outputs), loss.unit(y, weights, outputs)
+def rescale(
+    loss: Loss, y: Array, weights: Array, outputs: tuple[int, ...], like: Scaling | None = None
+) -> Scaling:
+    """The same problem, with its best constant at zero and a typical curvature of one.
+
+    With `like`, it has the centre and the unit of that.
+    """
+    require_shapes(loss, y, outputs)
+    centre = like.centre if like else loss.start(y, weights, outputs)
+    unit = like.unit if like else loss.unit(y, weights, outputs)
     unit, at = np.where(unit > 0, unit, 1.0), np.full((len(y), *outputs), centre)
     step = unit * np.resize([1, -1], outputs)  # softmax would not notice a step of every output
     rise = (loss.gradient(y, at + step) - loss.gradient(y, at - step)) * step / 2

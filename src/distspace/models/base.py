@@ -29,6 +29,8 @@ class Model:
         The share of rows that a fit without folds holds out, unless it is told another.
     takes_numbers : bool, default False
         It needs `X` as an array, so the estimators give it a frame's columns as numbers.
+    follows_link : bool, default False
+        It predicts through whatever link it is given, so an estimator may compress far targets.
     thread_safe : bool, default False
         Its folds may be grown at the same time.
     stages_add : bool, default True
@@ -47,6 +49,7 @@ class Model:
 
     validation = 0.0
     takes_numbers: ClassVar[bool] = False
+    follows_link: ClassVar[bool] = False
     stages_add: ClassVar[bool] = True
     thread_safe: ClassVar[bool] = False
 

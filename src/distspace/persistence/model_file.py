@@ -14,11 +14,12 @@ from safetensors import SafetensorError, safe_open
 
 import distspace
 from distspace.losses import Loss
+from distspace.models.base import Model
 from distspace.persistence.migrations import MIGRATIONS
 from distspace.persistence.packing import MissingCodeError, Packer, can_pack, unpack
 from distspace.support.arrays import Array
 from distspace.support.atomic import replacing
-from distspace.support.stored import STORED_CLASSES
+from distspace.support.stored import STORED_CLASSES, UserCode
 
 FORMAT_VERSION = 2
 MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
@@ -86,8 +87,10 @@ def save(fitted: Any, path: str | os.PathLike[str]) -> None:
         if not hasattr(fitted, "fitted_"):
             raise ValueError(f"this {name} is not fitted yet; call fit before save")
         # A splitter or a generator matters only to refitting, and is left at its default.
-        parameters = {key: value for key, value in fitted.get_params().items() if can_pack(value)}
-        write_model(Saved(fitted.fitted_, name, parameters), Path(path))
+        # The user's loss stays, since `load` is given it in any case.
+        given = fitted.get_params(deep=False).items()
+        parameters = {key: value for key, value in given if key == "loss" or can_pack(value)}
+        write_model(Saved(fitted.fitted_.for_saving(), name, parameters), Path(path))
     elif type(fitted) in STORED_CLASSES.values():
         write_model(Saved(fitted), Path(path))
     else:
@@ -106,7 +109,7 @@ def load(path: str | os.PathLike[str], model: Any = None, loss: Loss | None = No
         A file from `save` or from `distspace fit`.
     model : Model, module or list, optional
         The model, where it is your own code. Give several in the order in which they were given to
-        `fit` or to `models=`, leaving out those that are not your own code.
+        `fit` or to `models=`. Built-in models may be left out; scikit-learn estimators must be.
     loss : Loss, optional
         The loss, where the saved object holds one of your own.
 
@@ -147,9 +150,15 @@ def write_model(saved: Saved, path: Path) -> None:
 def read_model(path: Path, model: Any = None, loss: Loss | None = None) -> Saved:
     """What `write_model` wrote. No estimator is made, so scikit-learn is not imported."""
     packed, arrays = file_parts(path)
-    supplied = {"model": _as_list(model), "loss": _as_list(loss)}
+    given = (item.code if isinstance(item, Model) else item for item in _as_list(model))
+    code = tuple(item for item in given if item is not None)
+    supplied: dict[str, Any] = {"model": code, "loss": _as_list(loss)}
     with _refusing(path):
-        return Saved(**{key: unpack(value, arrays, supplied) for key, value in packed.items()})
+        saved = Saved(**{key: unpack(value, arrays, supplied) for key, value in packed.items()})
+    if len(code) > 1 and all(isinstance(item, UserCode) for item in code):
+        # Saved again, it must number the models in the same order.
+        object.__setattr__(getattr(saved.fitted, "mixture", saved.fitted), "code", code)
+    return saved
 
 
 @contextmanager

@@ -77,7 +77,7 @@ class _Stacking(Members, ABC):
             models[name], rows = model.prepare(X, y, None, loss, None)
             entries.append(Entry(name, models[name], rows))
 
-        folds = self._folds(X, y, weights, groups, [(rows.X, rows.X)] if prefit else self.cv)
+        folds = self._folds(X, y, weights, groups, prefit)
         targets = y[folds.rows.indices]
         if len(classes) and loss.needs_targets:  # the Brier score
             targets = np.eye(len(classes))[targets]
@@ -99,9 +99,12 @@ class _Stacking(Members, ABC):
         self.named_estimators_ = Bunch(**dict(zip(kept, self.estimators_, strict=True)))
         return self
 
-    def _folds(self, X: Any, y: Array, weights: Array, groups: Any, cv: Any) -> Folds:
+    def _folds(self, X: Any, y: Array, weights: Array, groups: Any, prefit: bool) -> Folds:
         classes = getattr(self, "classes_", ())
+        cv = None if prefit else self.cv
         splitter = Splitter.of(cv, X, y, classes, weights, groups, self.repeats)
+        if prefit:  # nothing is trained, so one fold holds out every row
+            splitter = replace(splitter, given=[(np.arange(len(y)), np.arange(len(y)))])
         folds = splitter.given_folds()
         folds = folds or splitter.own_folds(comparable_columns(X), draw_seed(self.random_state))
         if splitter.given is None and len(folds.splits) < 2:

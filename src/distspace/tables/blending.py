@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from distspace.fitting.blend import Policy
 from distspace.fitting.clock import Clock
@@ -14,6 +15,7 @@ from distspace.fitting.folds import Splitter, draw_seed
 from distspace.fitting.members import name_models
 from distspace.fitting.problem import Problem, enter, unscaled
 from distspace.losses import Loss
+from distspace.losses.base import require_shapes
 from distspace.losses.rescaling import from_zero, rescale
 from distspace.mixture import Mixture
 from distspace.models.rows import target_shape
@@ -68,15 +70,21 @@ def fit_blend(
         X, counts = as_table(X), partial(fold_counts, "balanced")
         data = Prepared.of(infer_table(X), splitter, seed, counts, averaged=False)
         rows = data.growing.rows
-        scaling = rescale(loss, targets[rows.indices], rows.scaled_weights(), outputs)
-        problem = data.pose(data.growing, scaling, clock, max_steps=max_steps, tol=tol)
+        given = targets[rows.indices], rows.scaled_weights(), outputs
+        standard = loss.standardise(*given, nonlinear=False)
+        scaling = rescale(loss, *given, like=standard)
+        problem = data.pose(
+            data.growing, scaling, clock, max_steps=max_steps, tol=tol, standard=standard
+        )
         stand_ins = data.release(problem)
         entries = data.enter(named, X, targets, loss, int(np.prod(outputs)), device)
     else:
+        X = X.tocsr() if issparse(X) else X  # whose rows can be picked
         entries = [enter(name, model, X, y, loss, device) for name, model in named]
         folds = splitter.given_folds() or splitter.own_folds(comparable_columns(X), seed)
         scaling = unscaled(targets[folds.rows.indices], loss)
         if loss.needs_targets:
+            require_shapes(loss, scaling.y, outputs)
             constant = loss.start(scaling.y, folds.rows.weights, outputs)
             scaling = from_zero(replace(scaling, constant=constant))
         problem = Problem(folds, scaling, folds.rows.scaled_weights(), seed, clock, max_steps, tol)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -75,6 +75,8 @@ class FittedTable:
         Binned out-of-fold means, predicted and actual.
     sample : table or None
         A few rows, where a model reads the table itself. A model file does not hold them.
+    saved_importances : ndarray or None
+        What a model file holds in their place.
     """
 
     encoder: Encoder
@@ -91,6 +93,7 @@ class FittedTable:
     stand_ins: tuple[StandIns, ...] = ()
     scored_by: Loss = field(default_factory=Squared)
     sample: Any = field(default=None, metadata={"stored": False})
+    saved_importances: Array | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.mixture.components, Union):
@@ -109,6 +112,9 @@ class FittedTable:
         require_array("family_weights", self.family_weights, np.float64, (len(self.families),))
         require_array("residuals", self.residuals, np.float64, (None, outputs))
         require_array("diagnostic", self.diagnostic, np.float64, (None, 2))
+        if self.saved_importances is not None:
+            columns = len(self.encoder.columns)
+            require_array("importances", self.saved_importances, np.float64, (columns,))
         self._halves  # noqa: B018  (they check themselves)
 
     @property
@@ -149,6 +155,11 @@ class FittedTable:
 
     def answers_at(self, values: Array, n_jobs: int | None) -> Array:
         """`answers`, for a table that has been read, of a fit that is `all_encoded`."""
+        if not self.all_encoded:
+            raise ValueError(
+                "this blend has a member that reads the table itself; "
+                "open it in Python with distspace.load, or save the copy that compress gives"
+            )
         return self.encoded.predict_values(
             self.mixture.weights, values, None, self._respond, n_jobs
         )
@@ -165,9 +176,10 @@ class FittedTable:
     def importances(self) -> Array:
         if self.all_encoded:
             return importances_from_quantiles(self.encoder, self.mixture)
-        if self.sample is None:
-            raise AttributeError(
-                "feature_importances_ of a blend with your own models needs rows, which a model "
-                "file does not hold; use sklearn.inspection.permutation_importance"
-            )
+        if self.saved_importances is not None:
+            return self.saved_importances
         return importances_from_rows(self.sample, self.public_mixture)
+
+    def for_saving(self) -> Self:
+        """The same, with all that needs `sample` worked out."""
+        return self if self.all_encoded else replace(self, saved_importances=self.importances)

@@ -19,7 +19,6 @@ from distspace.tables.encoding.encoder import Encoder, common_levels, report_use
 from distspace.tables.encoding.unknowns import StandIns, find_stand_ins
 from distspace.tables.problem import EncodedEntry, FrameEntry, TableProblem
 from distspace.tables.schema.columns import Schema
-from distspace.tables.schema.frames import is_frame
 from distspace.tables.schema.inference import Inferred, keep_numbers
 from distspace.tables.schema.reading import read_table
 
@@ -68,10 +67,10 @@ class Prepared:
         report_useless(columns, distinct)
         return cls(schema, values, encoder, growing, scoring or growing, size, varying, seed)
 
-    def pose(self, folds: Folds, scaling: Scaling, clock: Clock, **limits: Any) -> TableProblem:
+    def pose(self, folds: Folds, scaling: Scaling, clock: Clock, **fields: Any) -> TableProblem:
         encoded = self.encoder.encode(self.values.take(folds.rows.indices, axis=1))
         given = folds, scaling, folds.rows.scaled_weights(), self.seed, clock
-        return TableProblem(*given, **limits, encoder=self.encoder, encoded=encoded)
+        return TableProblem(*given, **fields, encoder=self.encoder, encoded=encoded)
 
     def release(self, problem: TableProblem) -> tuple[StandIns, ...]:
         """The stand-ins for unknown values. They are the last use of `values`, which is freed."""
@@ -94,11 +93,12 @@ class Prepared:
         for name, model in models:
             if isinstance(model, TabularModel):
                 entries.append(EncodedEntry(name, model.sized(self.size, outputs)))
-            elif not is_frame(table):
-                entries.append(enter(name, model, table, y, loss, device))
             else:
-                schema = keep_numbers(table, self.schema)
-                X = read_table(table, schema).T if model.takes_numbers else table
+                numbers = model.takes_numbers and not isinstance(table, np.ndarray)
+                schema = keep_numbers(table, self.schema) if numbers else self.schema
+                X = read_table(table, schema).T if numbers else table
                 own = enter(name, model, X, y, loss, device)
-                entries.append(FrameEntry(name, own.model, own.rows, schema=schema))
+                entries.append(
+                    FrameEntry(name, own.model, own.rows, schema=schema, numbers=numbers)
+                )
         return entries

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from distspace.fitting.problem import Entry, Growth, Problem
+from distspace.losses.base import Scaling
 from distspace.models.components import Components
 from distspace.models.rows import Rows
 from distspace.models.stages import Stage
@@ -25,13 +26,23 @@ from distspace.tables.schema.columns import Schema
 
 @dataclass(frozen=True, kw_only=True)
 class TableProblem(Problem):
-    """`encoded` holds the encoded columns of `folds.rows`, feature-major."""
+    """A problem whose rows are those of a table.
+
+    Attributes
+    ----------
+    encoded : ndarray
+        The encoded columns of `folds.rows`, feature-major.
+    standard : Scaling or None
+        If given, the table models grow under this, in which every output counts the same. It has
+        the centre and the unit of `scaling`.
+    """
 
     encoder: Encoder
     encoded: Array
+    standard: Scaling | None = None
 
     def targets(self, rows: Array | slice) -> Targets:
-        scaling = self.scaling
+        scaling = self.standard or self.scaling
         return Targets.of(scaling.loss, scaling.y[rows], self.weights[rows], scaling.constant)
 
     def share(self, fold: int) -> FoldFeatures:
@@ -85,12 +96,13 @@ class EncodedEntry(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class FrameEntry(Entry):
-    """A model that was given a frame's columns. It finds them by name in another."""
+    """A model that was given a table, or its `numbers`. It finds the same columns in another."""
 
     schema: Schema
+    numbers: bool
 
     def assemble(
         self, problem: Problem, shared: Any, stages: Sequence[Stage], weights: Array, share: float
     ) -> tuple[Components, Array]:
         inner, weights = super().assemble(problem, shared, stages, weights, share)
-        return Selected(inner, self.schema, self.model.takes_numbers), weights
+        return Selected(inner, self.schema, self.numbers), weights

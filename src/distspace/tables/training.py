@@ -62,6 +62,7 @@ def fit_table(
     weighted = sample_weight is not None or factors is not None
     named = None if models is None else name_models(models, task.labels, weighted)
     only_encoded = all(isinstance(model, TabularModel) for _, model in named or ())
+    may_warp = all(model.follows_link for _, model in named or ())
 
     splitter = Splitter.of(cv, table, task.y, task.labels, weights, groups, repeats)
     data = Prepared.of(inferred, splitter, seed, partial(fold_counts, effort), averaged=True)
@@ -74,7 +75,7 @@ def fit_table(
             weighed = replace(folds.rows, weights=folds.rows.weights * factors[folds.rows.indices])
             folds = folds._replace(rows=weighed)
         given = task.y[folds.rows.indices], folds.rows.scaled_weights(), task.outputs
-        scaling = task.loss.standardise(*given, only_encoded) or rescale(task.loss, *given)
+        scaling = task.loss.standardise(*given, may_warp) or rescale(task.loss, *given)
         return data.pose(folds, scaling, clock)
 
     problem = pose(data.growing)
@@ -83,7 +84,8 @@ def fit_table(
     if named is None:
         presets = preset_models(effort, data.size, data.varying_columns, outputs)
         named = [(model.name, model) for model in presets]
-    entries = data.enter(named, table, task.y, task.loss, outputs)
+    loss = problem.scaling.link if may_warp else task.loss
+    entries = data.enter(named, table, task.y, loss, outputs)
     with progress_bar("Fitting", verbose) as report:
         crossfit = Crossfit.run(problem, entries, policy, Runner(jobs, report))
         scored = crossfit if trial is problem else crossfit.repeat_on(trial, Runner(jobs))

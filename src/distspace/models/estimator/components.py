@@ -22,7 +22,7 @@ def predict_answers(estimator: Any, X: Any, classes: Sequence[Any]) -> Array:
         return np.asarray(np.reshape(estimator.predict(X), (-1, 1)) == labels, np.float64)
     own = np.asarray(estimator.predict_proba(X))
     probabilities = np.zeros((len(own), len(labels)))
-    probabilities[:, np.searchsorted(labels, estimator.classes_)] = own
+    probabilities[:, np.searchsorted(labels, getattr(estimator, "classes_", labels))] = own
     return probabilities
 
 

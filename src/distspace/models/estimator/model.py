@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -51,6 +52,8 @@ class Estimator(Model):
     X: Any = None
     y: Any = None
     config: dict[str, Any] = field(default_factory=get_config)  # other threads have their own
+
+    follows_link = True
 
     @property
     def name(self) -> str:
@@ -103,7 +106,7 @@ class Estimator(Model):
 
     def fit_copy(self, rows: Array, weights: Array | None) -> Any:
         """A fitted copy. A classifier that has scores but no probabilities is calibrated."""
-        copy, X, y = clone(self.estimator, safe=False), self._take(rows, rows), self.y[rows]
+        copy, X, y = _copy(self.estimator), self._take(rows, rows), self.y[rows]
         options = _check_method_params(self.X, self.options or {}, rows)
         prefix, last = self._last_step()
         if self.weighted and self.options is None:
@@ -123,6 +126,13 @@ class Estimator(Model):
             warnings.filterwarnings("ignore", "Since Pipeline does not appear to accept sample_")
             own = {"sample_weight": weights} if f"{prefix}sample_weight" in options else {}
             return calibrated.fit(X, y, **options | own)
+
+
+def _copy(estimator: Any) -> Any:
+    try:
+        return clone(estimator, safe=False)
+    except RuntimeError:  # it changes its own arguments, as CatBoost does its `cat_features`
+        return deepcopy(estimator)
 
 
 def _takes_any(estimator: Any) -> bool:

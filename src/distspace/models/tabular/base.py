@@ -55,6 +55,7 @@ class TabularModel(Model):
     """
 
     smooth: ClassVar[bool] = True
+    follows_link = True
     thread_safe = True
 
     def __repr__(self) -> str:
