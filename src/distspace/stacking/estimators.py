@@ -77,7 +77,7 @@ class _Stacking(Members, ABC):
             models[name], rows = model.prepare(X, y, None, loss, None)
             entries.append(Entry(name, models[name], rows))
 
-        folds = self._folds(X, y, weights, groups, prefit)
+        folds = self._folds(X, y, weights, groups, self.cv)
         targets = y[folds.rows.indices]
         if len(classes) and loss.needs_targets:  # the Brier score
             targets = np.eye(len(classes))[targets]
@@ -99,10 +99,10 @@ class _Stacking(Members, ABC):
         self.named_estimators_ = Bunch(**dict(zip(kept, self.estimators_, strict=True)))
         return self
 
-    def _folds(self, X: Any, y: Array, weights: Array, groups: Any, prefit: bool) -> Folds:
+    def _folds(self, X: Any, y: Array, weights: Array, groups: Any, cv: Any) -> Folds:
         classes = getattr(self, "classes_", ())
-        cv = None if prefit else self.cv
-        splitter = Splitter.of(cv, X, y, classes, weights, groups, self.repeats)
+        prefit = isinstance(cv, str) and cv == "prefit"
+        splitter = Splitter.of(None if prefit else cv, X, y, classes, weights, groups, self.repeats)
         if prefit:  # nothing is trained, so one fold holds out every row
             splitter = replace(splitter, given=[(np.arange(len(y)), np.arange(len(y)))])
         folds = splitter.given_folds()
