@@ -77,7 +77,7 @@ class _Stacking(Members, ABC):
             models[name], rows = model.prepare(X, y, None, loss, None)
             entries.append(Entry(name, models[name], rows))
 
-        folds = self._folds(X, y, weights, groups, [(rows.X, rows.X)] if prefit else self.cv)
+        folds = self._folds(X, y, weights, groups, self.cv)
         targets = y[folds.rows.indices]
         if len(classes) and loss.needs_targets:  # the Brier score
             targets = np.eye(len(classes))[targets]
@@ -101,7 +101,10 @@ class _Stacking(Members, ABC):
 
     def _folds(self, X: Any, y: Array, weights: Array, groups: Any, cv: Any) -> Folds:
         classes = getattr(self, "classes_", ())
-        splitter = Splitter.of(cv, X, y, classes, weights, groups, self.repeats)
+        prefit = isinstance(cv, str) and cv == "prefit"
+        splitter = Splitter.of(None if prefit else cv, X, y, classes, weights, groups, self.repeats)
+        if prefit:  # nothing is trained, so one fold holds out every row
+            splitter = replace(splitter, given=[(np.arange(len(y)), np.arange(len(y)))])
         folds = splitter.given_folds()
         folds = folds or splitter.own_folds(comparable_columns(X), draw_seed(self.random_state))
         if splitter.given is None and len(folds.splits) < 2:
