@@ -1,6 +1,7 @@
 """A column means one thing, whichever library or file holds it, in fitting and in predicting."""
 
 import datetime
+import enum
 import io
 import warnings
 from decimal import Decimal
@@ -361,3 +362,22 @@ def test_a_list_of_masked_rows_keeps_its_masks():
 def test_complex_objects_are_not_cut_to_their_real_part():
     values = infer_table(pd.DataFrame({"z": pd.Series(list(np.array([1j, 2j])), dtype=object)}))[1]
     assert values[0, 0] != values[0, 1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "y"),
+    [
+        (ds.DistributionClassifier, ("a", "b", np.nan) * 20),
+        (ds.DistributionClassifier, pa.chunked_array([["a", "b", None] * 20]).dictionary_encode()),
+        (ds.DistributionRegressor, pa.chunked_array([[0.5, 2.0, None] * 20]).dictionary_encode()),
+    ],
+)
+def test_a_gap_in_the_target_is_refused_in_any_holder(kind, y):
+    with pytest.raises(ValueError, match="NaN"):
+        kind("fast").fit(x[:60, None], y)
+
+
+def test_labels_that_are_enums_of_text_are_their_values():
+    low, high = enum.Enum("Size", {"LOW": "low", "HIGH": "high"}, type=str)
+    fit = ds.DistributionClassifier("fast").fit(x[:60, None], [low, high] * 30)
+    assert fit.classes_.tolist() == ["high", "low"]

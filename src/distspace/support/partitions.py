@@ -20,9 +20,10 @@ def is_dask(array: Any) -> bool:
 def compute_together(*parts: Any) -> tuple[Any, ...]:
     """The parts in memory, with their rows still matched, or an error if they cannot be.
 
-    A Dask frame, series or array becomes a pandas or NumPy one. Anything else is left as it is.
+    A Dask frame, series or array becomes a pandas or NumPy one, and an Arrow dictionary column
+    its values. Anything else is left as it is.
     """
-    parts = aligned(*parts)
+    parts = aligned(*map(_decode_dictionary, parts))
     if not any(map(is_lazy, parts)):
         return parts
     from dask.base import compute
@@ -32,6 +33,13 @@ def compute_together(*parts: Any) -> tuple[Any, ...]:
         places = [at for at, part in enumerate(parts) if is_lazy(part) and is_dask(part) == arrays]
         result.update(zip(places, compute(*(parts[at] for at in places)), strict=True))
     return tuple(result.values())
+
+
+def _decode_dictionary(part: Any) -> Any:
+    """On its way to NumPy, a chunked Arrow dictionary would have a level put in each null."""
+    if "pyarrow" not in sys.modules or not isinstance(part, sys.modules["pyarrow"].ChunkedArray):
+        return part
+    return part.cast(part.type.value_type) if hasattr(part.type, "index_type") else part
 
 
 def with_known_shape(array: Any) -> Any:

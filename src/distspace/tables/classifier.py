@@ -97,5 +97,5 @@ class DistributionClassifier(ClassifierMixin, TableEstimator):  # type: ignore[m
         return np.asarray(self.classes_[likeliest])
 
     def _task(self, y: Any) -> Classification:
-        y = column_or_1d(np.array(y, object) if isinstance(y, list) else np.asarray(y), warn=True)
-        return Classification(y, self.loss, self.class_weight)
+        y = np.array(y, object) if isinstance(y, list | tuple) else np.asarray(y)
+        return Classification(column_or_1d(y, warn=True), self.loss, self.class_weight)

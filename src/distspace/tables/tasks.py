@@ -190,7 +190,10 @@ def _labels(cells: list[Any]) -> tuple[Any, ...]:
     check_size("classes (is the target continuous?)", len(distinct), MAX_CLASSES)
     if len(distinct) == 1:
         raise ValueError(f"y has one class, {cells[0]!r}; classifying needs two or more")
-    return tuple(np.asarray(label).item() for label in sorted(distinct))
+    return tuple(
+        str.__str__(label) if isinstance(label, str) else np.asarray(label).item()
+        for label in sorted(distinct)
+    )
 
 
 def _binned_means(predicted: Array, actual: Array, weights: Array, bins: int) -> Array:

@@ -132,7 +132,8 @@ class BasisComponents(Integrated):
     Examples
     --------
     >>> square = ds.FunctionModel(lambda w, X: X * w.T**2, bounds=[(0, 3)])
-    >>> ds.BasisComponents(square, ds.Basis.grid(square.bounds, 1, "uniform")).columns([1.0]).round(6)
+    >>> basis = ds.Basis.grid(square.bounds, 1, "uniform")
+    >>> ds.BasisComponents(square, basis).columns([1.0]).round(6)
     array([[3.]])
     """
 
