@@ -381,3 +381,24 @@ def test_labels_that_are_enums_of_text_are_their_values():
     low, high = enum.Enum("Size", {"LOW": "low", "HIGH": "high"}, type=str)
     fit = ds.DistributionClassifier("fast").fit(x[:60, None], [low, high] * 30)
     assert fit.classes_.tolist() == ["high", "low"]
+
+
+def test_a_comma_that_training_did_not_settle_is_not_guessed_from_the_batch():
+    model = regress(pd.DataFrame({"x": x}), x)
+    with pytest.raises(ValueError, match="'x' is ambiguous"):
+        model.predict(pd.DataFrame({"x": ["1,234"]}))
+    told = model.predict(pd.DataFrame({"x": ["1,234", "0,5"]}))
+    assert told.tolist() == model.predict(pd.DataFrame({"x": [1.234, 0.5]})).tolist()
+
+
+@pytest.mark.parametrize("unit", ["timedelta64[s]", "datetime64[ms]"])
+@pytest.mark.parametrize("holder", [np.asarray, pd.Series])
+def test_a_target_of_times_is_refused(holder, unit):
+    with pytest.raises(ValueError, match="dates or durations"):
+        regress(x[:, None], holder(np.arange(600).astype(unit)))
+
+
+def test_a_gap_in_a_table_of_one_dictionary_target_is_refused():
+    y = pa.table({"y": pa.array([1.0, 2.0, None] * 200).dictionary_encode()})
+    with pytest.raises(ValueError, match="NaN"):
+        regress(x[:, None], y)

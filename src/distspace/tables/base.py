@@ -61,6 +61,8 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
         X, y, sample_weight, groups = compute_together(X, y, sample_weight, groups)
+        if is_frame(y) and hasattr(y, "itercolumns"):  # Arrow would fill a dictionary's nulls
+            y = np.column_stack(compute_together(*y.itercolumns()))
         if np.ma.is_masked(y):
             raise ValueError(f"y is masked in row {np.argwhere(np.ma.getmaskarray(y))[0, 0]}")
         self.fitted_, self._oof_prediction = fit_table(

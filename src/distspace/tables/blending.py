@@ -54,6 +54,8 @@ def fit_blend(
     named = name_models(
         models, range(outputs[0]) if loss.takes_labels else (), sample_weight is not None
     )
+    if tol is not None and not tol >= 0:
+        raise ValueError(f"tol must be zero or more, not {tol}")
     if tol is not None and all(model.needs_folds for _, model in named):
         raise ValueError("tol is for a model that has a search, and none of these has")
     if device is not None and str(device) != "cpu" and all(m.needs_folds for _, m in named):

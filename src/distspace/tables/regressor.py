@@ -104,6 +104,8 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
         return np.concatenate([prediction[..., None], bounds], axis=-1)
 
     def _task(self, y: Any) -> Regression:
+        if np.asarray(y).dtype.kind in "mM":  # as floats, they would be in a unit of storage
+            raise ValueError("y holds dates or durations; give it as numbers, such as seconds")
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         return Regression(y, self.loss, self.quantile)
 

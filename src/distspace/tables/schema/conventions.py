@@ -91,6 +91,7 @@ class Conventions:
         text, separator = column.spellings.text, self._notation.separator
         if column.kind == "date":
             return "dmy" if text.str.contains(r"^\d+\. ?\d+\.").all() else None
-        if separator in (",", None) or (separator != ";" and not text.str.contains(",").any()):
+        # Rows to predict may be too few to show their mark, so there a frame's comma is a doubt.
+        if separator == "," or (separator is None and not self.trained):
             return "."
-        return None
+        return "." if separator != ";" and not text.str.contains(",").any() else None
