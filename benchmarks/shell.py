@@ -163,22 +163,22 @@ def large():
 
 def read():
     """Polars is told whatever it needs to read the file rightly."""
-    path, table = Path("table"), mixed(10**6)
+    path, table = Path("table"), mixed(200_000)
     csv = functools.partial(pl.read_csv, path, try_parse_dates=True)
 
-    def case(name, peer=csv, repeats=5):
+    def case(name, peer=csv, repeats=3):
         compare(name, lambda: load_table(Source(path), "target"), peer, repeats)
 
     header("Table", "Seconds", "Polars", "Ratio")
     for name, plain in {
-        "decimals, 1,000,000 x 11": numbers(10**6),
-        "whole numbers, 1,000,000 x 12": counts(10**6),
-        "decimals, 5,000 x 2,001": numbers(5000, 2000),
+        "decimals, 200,000 x 11": numbers(200_000),
+        "whole numbers, 200,000 x 12": counts(200_000),
+        "decimals, 2,000 x 2,001": numbers(2000, 2000),
     }.items():
         plain.write_csv(path)
         case(name, lambda: pl.read_csv(path))
     table.write_csv(path)
-    case("mixed, 1,000,000 x 12")
+    case("mixed, 200,000 x 12")
     table.write_csv(path, quote_style="non_numeric", null_value="NA")
     case("quoted, NA", lambda: csv(null_values="NA"))
     table.write_csv(path, separator=";", decimal_comma=True)

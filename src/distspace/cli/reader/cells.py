@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
 import polars as pl
 
 from distspace.cli.reader.limits import check_whole
@@ -146,7 +147,7 @@ def to_frames(records: Iterable[Record], width: int) -> Iterator[pl.DataFrame]:
     """Records of `width` cells as frames of text, of a bounded size. There is always one."""
     rows: list[int | None] = []
     cells: list[str] = []
-    size, most = 0, max(BATCH_CELLS, 200 * width)  # each frame has a cost for every column
+    size, most = 0, max(BATCH_CELLS, 500 * width)  # each frame has a cost for every column
     for row, record in records:
         if len(cells) >= most or size >= BATCH_CHARACTERS:
             yield _to_frame(rows, cells, width)
@@ -159,5 +160,6 @@ def to_frames(records: Iterable[Record], width: int) -> Iterator[pl.DataFrame]:
 
 def _to_frame(rows: list[int | None], cells: list[str], width: int) -> pl.DataFrame:
     text = pl.Series(cells, dtype=pl.String).replace("", None)
-    columns = {str(place): text.gather_every(width, place) for place in range(width)}
+    text = text.gather(np.arange(len(text)).reshape(-1, width).T.ravel())  # column by column
+    columns = {str(place): text.slice(place * len(rows), len(rows)) for place in range(width)}
     return pl.DataFrame({ROW: pl.Series(rows, dtype=pl.Int64), **columns})

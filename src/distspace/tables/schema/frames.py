@@ -15,8 +15,10 @@ FEW_ROWS = 32  # below this, asking pandas for each column costs more than readi
 
 
 def is_frame(table: Any) -> bool:
-    # Narwhals is slow to refuse an array.
-    return not isinstance(table, np.ndarray) and is_into_dataframe(table)
+    # Narwhals' general test is slow beside the prediction of one row.
+    if isinstance(table, np.ndarray):
+        return False
+    return is_pandas_dataframe(table) or is_polars_dataframe(table) or is_into_dataframe(table)
 
 
 def as_table(X: Any) -> Any:

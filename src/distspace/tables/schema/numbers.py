@@ -1,5 +1,7 @@
 """Numbers as people write them."""
 
+import re
+
 import polars as pl
 
 _PARTS = (
@@ -25,18 +27,22 @@ def _grammar(mark: str, other: str) -> str:
 def read_plain_numbers(text: pl.Series) -> tuple[pl.Series, str] | None:
     """The quick case: numbers with one reading, and their decimal mark, or "" if they show none."""
     for part in (text.head(_FIRST_ROWS), text)[len(text) <= _FIRST_ROWS :]:
-        mark = "," if part.str.contains(",", literal=True).any() else "."
-        digits = part if mark == "." else part.str.replace_many([",", "."], [".", ","])
-        numbers = digits.cast(pl.Float64, strict=False)
-        if numbers.count() < part.count() and not part.filter(numbers.is_null()).is_in(_GAPS).all():
+        for mark in ".,":
+            digits = part if mark == "." else part.str.replace_many([",", "."], [".", ","])
+            numbers = digits.cast(pl.Float64, strict=False)
+            if numbers.count() == part.count() or part.filter(numbers.is_null()).is_in(_GAPS).all():
+                break
+        else:
             return None
     if not numbers.count():
         return None
+    proof = rf"[{mark}](\d{{1,2}}|\d{{4,}})$|(\d{{4}}|\b0)[{mark}]|\d[eE]"  # 1.234 is none
+    # The first cells usually settle it, and a wide table would pay for Polars in each column.
+    if any(mark in cell and re.search(proof, cell) for cell in text.head(16) if cell):
+        return numbers, mark
     if mark == "." and not text.str.contains(".", literal=True).any():
         return numbers, ""
-    proof = rf"[{mark}](\d{{1,2}}|\d{{4,}})$|(\d{{4}}|\b0)[{mark}]|\d[eE]"  # 1.234 is none
-    proved = text.head(_FIRST_ROWS).str.contains(proof).any() or text.str.contains(proof).any()
-    return (numbers, mark) if proved else None
+    return (numbers, mark) if text.str.contains(proof).any() else None
 
 
 def read_numbers(text: pl.Series) -> tuple[dict[str, pl.Series], pl.Series]:
