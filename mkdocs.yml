@@ -14,6 +14,7 @@ nav:
   - Guide:
       - getting-started.md
       - tables.md
+      - distributions.md
       - command-line.md
       - models.md
       - pytorch.md
@@ -33,6 +34,7 @@ nav:
       - api/extending.md
   - Benchmarks:
       - benchmarks/tables.md
+      - benchmarks/distributions.md
       - benchmarks/paper.md
       - benchmarks/solver.md
       - benchmarks/pytorch.md

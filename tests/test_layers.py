@@ -11,7 +11,7 @@ LAYERS = [
     {"solver"},
     {"models"},
     {"mixture", "persistence"},
-    {"fitting"},
+    {"fitting", "predictive"},
     {"tables", "stacking", "mixing"},
     {"plots", "api"},
     {"cli"},

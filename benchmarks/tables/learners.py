@@ -49,7 +49,8 @@ def realmlp(split, seed):
 def distspace(effort, split, seed):
     import distspace as ds
 
-    estimator = ds.DistributionClassifier if split.classify else ds.DistributionRegressor
+    point = partial(ds.DistributionRegressor, distribution=False)  # as the peers are
+    estimator = ds.DistributionClassifier if split.classify else point
     return _predictor(estimator(effort=effort, random_state=seed).fit(split.X, split.y), split)
 
 

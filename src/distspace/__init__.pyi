@@ -26,6 +26,7 @@ from .models.trees import Trees as Trees
 from .persistence.model_file import load as load
 from .persistence.model_file import save as save
 from .plots import plot as plot
+from .predictive.distribution import PredictiveDistribution as PredictiveDistribution
 from .solver import ConvergenceWarning as ConvergenceWarning
 from .solver import Solution as Solution
 from .solver import project_simplex as project_simplex

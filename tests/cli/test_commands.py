@@ -122,6 +122,7 @@ def test_evaluate_agrees_with_scikit_learn(cli, monkeypatch):
             "RMSE": metrics.root_mean_squared_error(y, prediction),
             "MAE": metrics.mean_absolute_error(y, prediction),
             "R²": metrics.r2_score(y, prediction),
+            "CRPS": ds.load("price.dsm").predict_distribution(FRAME).crps(y).mean(),
             "Coverage": y.is_between(pl.Series(lower), pl.Series(upper)).mean(),
         },
         rel=1e-3,

@@ -138,6 +138,9 @@ def fit(
     quantile: Annotated[
         float | None, Option(metavar="LEVEL", help="Predict this quantile, such as 0.9.")
     ] = None,
+    no_distribution: Annotated[
+        bool, Option("--no-distribution", help="Fit sooner, with one width for every interval.")
+    ] = False,
     repeats: Annotated[
         str,
         one_of(
@@ -184,6 +187,8 @@ def fit(
         settings |= {"loss": loss or "quantile"} | (
             {} if quantile is None else {"quantile": quantile}
         )
+    if no_distribution:
+        settings["distribution"] = False
     if both := set(category or ()) & set(number or ()):
         raise ValueError(f"column {min(both)!r} is given to both --category and --number")
     kinds = dict.fromkeys(category or (), "category") | dict.fromkeys(number or (), "number")
@@ -206,6 +211,9 @@ def predict(
         float | None,
         Option(metavar="SHARE", help="For a regression's interval; 0.9 unless given."),
     ] = None,
+    quantile: Annotated[
+        list[float] | None, Option(metavar="LEVEL", help="Also write this quantile. Repeatable.")
+    ] = None,
     decimal: Decimal = None,
     dates: Dates = None,
     missing: Missing = None,
@@ -225,7 +233,7 @@ def predict(
         check_output(output, [table, model])
     from distspace.cli.predicting import predict_file
 
-    predict_file(model, _source(context), output, keep or (), coverage)
+    predict_file(model, _source(context), output, keep or (), coverage, quantile or ())
 
 
 @app.command(cls=_Command)
@@ -235,6 +243,12 @@ def evaluate(
     table: TablePath,
     target: Annotated[
         str | None, Option(metavar="COLUMN", help="The true values; as in training unless given.")
+    ] = None,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw a regression's distributions to this file.")
+    ] = None,
+    along: Annotated[
+        str | None, Option(metavar="COLUMN", help="The plot's axis; the date unless given.")
     ] = None,
     decimal: Decimal = None,
     dates: Dates = None,
@@ -247,9 +261,13 @@ def evaluate(
 
     Example: distspace evaluate houses.dsm test.csv
     """
+    if plot is not None:
+        check_output(plot, [model, table])
+    elif along is not None:
+        raise ValueError("--along is for --plot")
     from distspace.cli.evaluating import evaluate_file
 
-    evaluate_file(model, _source(context), target)
+    evaluate_file(model, _source(context), target, plot, along)
 
 
 @app.command(cls=_Command)

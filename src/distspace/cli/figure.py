@@ -1,7 +1,8 @@
-"""The figure of `distspace show --plot`."""
+"""The figures of `distspace show --plot` and `distspace evaluate --plot`."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from distspace.cli.terminal import printable
+from distspace.predictive.distribution import PredictiveDistribution
 from distspace.support.arrays import Array
 from distspace.support.atomic import replacing
 
@@ -33,9 +35,7 @@ def draw(
     classes: int,
 ) -> None:
     """Draw the shares of families and of columns beside the out-of-fold diagnostic."""
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure = Figure(figsize=(11, 6.4), layout=ConstrainedLayoutEngine(w_pad=0.15, h_pad=0.12))
+    with _saved_to(path) as figure:
         panels = figure.subplot_mosaic(
             [["families", "diagnostic"], ["columns", "diagnostic"]],
             height_ratios=(len(families) + 1, len(columns) + 1),
@@ -44,6 +44,27 @@ def draw(
         _bars(panels["families"], families, "Weight per family")
         _bars(panels["columns"], columns, "Importance of each column")
         _diagnostic(panels["diagnostic"], diagnostic, classes)
+
+
+def draw_distributions(
+    path: Path, rows: PredictiveDistribution, y: Array, name: str, x: Array
+) -> None:
+    """Draw a fan over `x`, the first row's density, and the calibration."""
+    with _saved_to(path) as figure:
+        panels, rows = figure.subplot_mosaic("ff;dc"), rows.output(0)
+        title = f"The first {len(rows):,} rows"
+        rows.plot_fan(x, y, panels["f"]).set(title=title, xlabel=printable(name))
+        rows.plot_density(0, panels["d"]).set(title="The first row, and its actual target")
+        panels["d"].axvline(y[0], color="0.15")
+        rows.plot_calibration(y, panels["c"]).set(title="Calibration")
+
+
+@contextmanager
+def _saved_to(path: Path) -> Iterator[Figure]:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure = Figure(figsize=(11, 6.4), layout=ConstrainedLayoutEngine(w_pad=0.15, h_pad=0.12))
+        yield figure
         with replacing(path) as file:
             figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)
 

@@ -19,11 +19,16 @@ def score_lines(fitted: Any) -> list[str]:
     error, score = fitted.scored_by.error_name, fitted.scored_by.score_name
     if fitted.labels:
         error, score = "log-loss", "accuracy"
-    return [
-        f"Out of fold: {error} {figure(fitted.error)} (constant baseline "
-        f"{figure(fitted.baseline_error)}), {score} {fitted.score:.4f}",
-        _mixture_line(fitted.mixture),
+    trials = {"Out of fold": fitted}
+    if fitted.forward is not None:
+        date = fitted.encoder.columns[fitted.forward.column].name
+        trials[f"Forward in time, by {date!r}"] = fitted.forward
+    lines = [
+        f"{name}: {error} {figure(own.error)} (constant baseline "
+        f"{figure(own.baseline_error)}), {score} {own.score:.4f}"
+        for name, own in trials.items()
     ]
+    return [*lines, _mixture_line(fitted.mixture)]
 
 
 def _mixture_line(mixture: Any) -> str:
@@ -45,12 +50,16 @@ def _bar_lines(shares: Mapping[str, float]) -> list[str]:
     return aligned(rows, indent=2)
 
 
-def show_file(path: Path, plot: Path | None) -> None:
-    """Describe the model in `path`, and draw it if `plot` names a file."""
+def check_plot(plot: Path | None) -> None:
     if plot is not None and plot.suffix.lower() not in _FIGURE_FORMATS:
         raise ValueError(f"cannot draw to {plot}: name a {', '.join(_FIGURE_FORMATS)} file")
     if plot is not None and find_spec("matplotlib") is None:
         raise ValueError("--plot needs Matplotlib; install the extra distspace[plot]")
+
+
+def show_file(path: Path, plot: Path | None) -> None:
+    """Describe the model in `path`, and draw it if `plot` names a file."""
+    check_plot(plot)
     saved = read_model(path)
     fitted = saved.fitted
     if saved.estimator is None:

@@ -68,6 +68,8 @@ def fit_file(
     parameters = settings | {"verbose": True, "categorical": chosen or None}
     loss = {name: settings.pop(name) for name in ("loss", "quantile") if name in settings}
     labelled = described.kind == "category"
+    if labelled and "distribution" in settings:
+        raise ValueError("--no-distribution is for a regression, and this target has classes")
     targets = Classification(y.to_numpy()) if labelled else Regression(y.to_numpy(), **loss)
     inferred = Inferred(replace(table.schema, target=described), table.values)
     fitted, _ = fit_table(inferred, targets, verbose=True, **settings)

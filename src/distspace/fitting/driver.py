@@ -126,11 +126,12 @@ class Crossfit:
             weights[self.blend.entries[number].name] += share
         return weights
 
-    def mixture(self) -> Mixture:
-        """The folds' average at the solved weights."""
+    def mixture(self, folds: Sequence[int] | None = None) -> Mixture:
+        """The average of the folds, or of some of them, at the solved weights."""
         blend, parts, weights = self.blend, [], []
         for number, share in blend.shares().items():
-            for shared, growth in zip(self.shared, blend.growths[number], strict=True):
+            for fold in range(len(self.shared)) if folds is None else folds:
+                shared, growth = self.shared[fold], blend.growths[number][fold]
                 coefficients = blend.stage_weights(number, len(growth.stages))
                 components, own = blend.entries[number].assemble(
                     self.problem, shared, growth.stages, coefficients, share

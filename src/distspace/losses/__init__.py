@@ -6,10 +6,12 @@ their weighted mean. `gradient` and `curvature` have the shape of `prediction`.
 
 from distspace.losses.base import LOSSES, Loss, as_loss
 from distspace.losses.classification import Logistic, LogScore, Softmax
+from distspace.losses.crps import CRPS
 from distspace.losses.numerics import checked_labels
 from distspace.losses.regression import Huber, Poisson, Quantile, Squared
 
 __all__ = [
+    "CRPS",
     "LOSSES", "Huber", "LogScore", "Logistic", "Loss", "Poisson", "Quantile", "Softmax", "Squared",
     "as_loss", "checked_labels",
 ]  # fmt: skip

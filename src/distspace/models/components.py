@@ -140,7 +140,7 @@ class Union(Components):
         places = {int(part): np.flatnonzero(owners == part) for part in np.unique(owners)}
         return [(part, own, indices[own] - self._starts[part]) for part, own in places.items()]
 
-    def _split(self, weights: Array) -> Iterator[tuple[Components, Array]]:
+    def split(self, weights: Array) -> Iterator[tuple[Components, Array]]:
         return zip(self.parts, np.split(weights, self._starts[1:-1]), strict=True)
 
     def columns(self, X: Any) -> Array:
@@ -162,7 +162,7 @@ class Union(Components):
         return Union(tuple(self.parts[part].take(own) for part, _, own in self._by_part(indices)))
 
     def mean(self, weights: Array, X: Any) -> Array:
-        return np.asarray(sum(part.mean(own, X) for part, own in self._split(weights)))
+        return np.asarray(sum(part.mean(own, X) for part, own in self.split(weights)))
 
     def sum_of_draws(self, indices: Array, X: Any, rng: np.random.Generator) -> Array:
         hit = self._by_part(indices)
@@ -173,7 +173,7 @@ class Union(Components):
 
     def integration_error(self, weights: Array, X: Any) -> float | None:
         """The sum of the parts' errors, which bounds that of the whole."""
-        errors = [part.integration_error(own, X) for part, own in self._split(weights)]
+        errors = [part.integration_error(own, X) for part, own in self.split(weights)]
         return None if set(errors) == {None} else sum(error or 0.0 for error in errors)
 
     @property
@@ -182,11 +182,11 @@ class Union(Components):
         return boxes[0] if all(np.array_equal(box, boxes[0]) for box in boxes) else None
 
     def density(self, weights: Array, w: Array, axes: int | Sequence[int] | None) -> Array:
-        return np.asarray(sum(part.density(own, w, axes) for part, own in self._split(weights)))
+        return np.asarray(sum(part.density(own, w, axes) for part, own in self.split(weights)))
 
     def point_masses(self, axes: Sequence[int]) -> Array | None:
         points = [own for part in self.parts if (own := part.point_masses(axes)) is not None]
         return np.concatenate(points) if len(points) == len(self.parts) else None
 
     def to_torch(self, weights: Array) -> Any:
-        return reduce(add, (part.to_torch(own) for part, own in self._split(weights)))
+        return reduce(add, (part.to_torch(own) for part, own in self.split(weights)))

@@ -73,6 +73,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             effort=self.effort,
             models=self.models,
             categorical=self.categorical,
+            distribution=getattr(self, "distribution", False),
             cv=self.cv,
             repeats=self.repeats,
             time_limit=self.time_limit,
@@ -168,6 +169,16 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     def baseline_error_(self) -> float:
         """The same error, of the best constant."""
         return self.fitted_.baseline_error
+
+    @property
+    def forward_error_(self) -> float:
+        """The same error on the latest quarter of the rows, from models grown on the others."""
+        if self.fitted_.forward is None:
+            raise AttributeError(
+                "forward_error_ needs a date column with 20 rows on each side of its upper "
+                "quartile, and a fit that its time_limit did not stop"
+            )
+        return self.fitted_.forward.error
 
     @property
     def oof_score_(self) -> float:

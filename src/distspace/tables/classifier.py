@@ -8,6 +8,7 @@ from sklearn.utils.validation import column_or_1d
 
 from distspace.losses import Loss
 from distspace.support.arrays import Array
+from distspace.tables import uncertainty
 from distspace.tables.base import TableEstimator
 from distspace.tables.partitions import by_partition
 from distspace.tables.tasks import Classification
@@ -95,6 +96,16 @@ class DistributionClassifier(ClassifierMixin, TableEstimator):  # type: ignore[m
         """The likeliest label of each row."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[likeliest])
+
+    @by_partition
+    def predict_set(self, X: Any, coverage: float = 0.9) -> Array:
+        """Marks the plausible `classes_` of each row, (N, classes); always the likeliest too.
+
+        The true class is marked at least at about the rate `coverage`, on average over rows like
+        the training rows. Every class is, where too few rows were held out to say.
+        """
+        probabilities = self._predict(X)
+        return uncertainty.sets(self.fitted_, probabilities, coverage)
 
     def _task(self, y: Any) -> Classification:
         y = np.array(y, object) if isinstance(y, list | tuple) else np.asarray(y)

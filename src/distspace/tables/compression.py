@@ -49,11 +49,11 @@ def compress_table(fitted: FittedTable, count: int, table: Any, jobs: int) -> Fi
     error = float(np.sqrt(((after - before) ** 2).mean()))
     # Intervals widen as if the error of compression were independent of the model's own.
     moved = np.sqrt(((fitted.loss.response(after) - fitted.loss.response(before)) ** 2).mean())
-    own = np.sqrt((fitted.residuals**2).sum() / max(fitted.residuals.size, 1))
+    own = fitted.widening * np.sqrt((fitted.residuals**2).sum() / max(fitted.residuals.size, 1))
     return replace(
         fitted,
         mixture=replace(mixture, compression_error=error),
-        residuals=fitted.residuals * np.hypot(1, moved / (own or 1.0)),
+        widening=fitted.widening * float(np.hypot(1, moved / (own or 1.0))),
         families=(trees.name,),
         family_weights=np.ones(1),
         sample=None,

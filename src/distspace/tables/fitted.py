@@ -10,13 +10,15 @@ from distspace.losses import Loss, Squared
 from distspace.mixture import Mixture
 from distspace.models.components import Components, Union
 from distspace.models.tabular.views import Member
-from distspace.support.arrays import Array, require_array
+from distspace.support.arrays import Array, require_array, require_indices
 from distspace.support.stored import stored
 from distspace.tables.components import Encoded
 from distspace.tables.encoding.encoder import Encoder
 from distspace.tables.encoding.unknowns import StandIns
+from distspace.tables.forward import Forward
 from distspace.tables.importances import importances_from_quantiles, importances_from_rows
 from distspace.tables.schema.columns import Schema
+from distspace.tables.spread import Spread
 
 Weighted = tuple[Any, Array]  # components, or None, and their weights
 
@@ -77,6 +79,12 @@ class FittedTable:
         A few rows, where a model reads the table itself. A model file does not hold them.
     saved_importances : ndarray or None
         What a model file holds in their place.
+    spreads : tuple of Spread
+        One for each output, or none.
+    widening : float
+        The factor on every spread that makes up for compression.
+    doubts : ndarray or None
+        For classes: order statistics of minus the true class's out-of-fold probability.
     """
 
     encoder: Encoder
@@ -94,6 +102,10 @@ class FittedTable:
     scored_by: Loss = field(default_factory=Squared)
     sample: Any = field(default=None, metadata={"stored": False})
     saved_importances: Array | None = None
+    spreads: tuple[Spread, ...] = ()
+    widening: float = 1.0
+    doubts: Array | None = None
+    forward: Forward | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.mixture.components, Union):
@@ -115,6 +127,14 @@ class FittedTable:
         if self.saved_importances is not None:
             columns = len(self.encoder.columns)
             require_array("importances", self.saved_importances, np.float64, (columns,))
+        outputs = self.residuals.shape[1]
+        if len(self.spreads) not in (0, outputs):
+            raise ValueError("the spreads do not fit the outputs")
+        if self.doubts is not None:
+            require_array("doubts", self.doubts, np.float64, (None,))
+        if self.forward is not None:
+            require_array("growth", self.forward.growth, np.float64, (outputs,))
+            require_indices("the date", np.array([self.forward.column]), len(self.encoder.columns))
         self._halves  # noqa: B018  (they check themselves)
 
     @property
@@ -163,14 +183,6 @@ class FittedTable:
         return self.encoded.predict_values(
             self.mixture.weights, values, None, self._respond, n_jobs
         )
-
-    def interval(self, prediction: Array, coverage: float) -> Array:
-        """Conformal bounds around a regression's answers, along a new last axis."""
-        if not 0 < coverage < 1:
-            raise ValueError(f"coverage must lie between 0 and 1, not {coverage}")
-        rank = int(np.ceil(coverage * (len(self.residuals) + 1) - 1e-9))
-        reach = self.residuals[rank - 1] if rank <= len(self.residuals) else np.inf
-        return np.stack([prediction - reach, prediction + reach], axis=-1)
 
     @cached_property
     def importances(self) -> Array:

@@ -1,14 +1,19 @@
 """The regressor."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array
 
 from distspace.losses import Loss
-from distspace.support.arrays import Array
+from distspace.predictive.distribution import PredictiveDistribution
+from distspace.support.arrays import Array, unmasked
+from distspace.support.partitions import compute_together
+from distspace.tables import uncertainty
 from distspace.tables.base import TableEstimator
 from distspace.tables.partitions import by_partition
 from distspace.tables.tasks import Regression
@@ -28,6 +33,8 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
         By default the quantile loss if `quantile` is given, and otherwise the squared.
     quantile : float, optional
         The level of the quantile loss; by default the median. With another loss it is an error.
+    distribution : bool, default True
+        Also fit each row's distribution. Without it, intervals have one width for all rows.
     categorical : list of str or int, optional
         Columns, by name or position, to read as categories whatever they hold.
     cv : int, splitter or list of splits, optional
@@ -59,6 +66,7 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
         models: Any = None,
         loss: str | Loss | None = None,
         quantile: float | None = None,
+        distribution: bool = True,
         categorical: Any = None,
         cv: Any = None,
         repeats: str = "auto",
@@ -71,6 +79,7 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
         self.models = models
         self.loss = loss
         self.quantile = quantile
+        self.distribution = distribution
         self.categorical = categorical
         self.cv = cv
         self.repeats = repeats
@@ -84,11 +93,26 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
         """One value a row, (N,); or (N, outputs), where `y` had several columns."""
         return self._predict(X)
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
-        """Conformal bounds, (N, 2) or (N, outputs, 2), from the out-of-fold residuals.
+    def predict_distribution(self, X: Any) -> PredictiveDistribution:
+        """Each row's distribution of the target. It is held in memory, at about 500 bytes a row."""
+        parts = self._read(*compute_together(X))
+        return uncertainty.distribution(self.fitted_, parts, self.n_jobs)
 
-        They hold the target at about the rate `coverage` on average over rows like the training
-        rows, not for each row. They are infinite where there were too few residuals to say.
+    @by_partition
+    def predict_quantiles(self, X: Any, levels: ArrayLike = (0.1, 0.5, 0.9)) -> Array:
+        """The quantiles at `levels`, along a new last axis. They never cross."""
+        wanted = np.atleast_1d(unmasked(levels, np.float64))
+        if wanted.ndim > 1 or not len(wanted):
+            raise ValueError(f"levels must be one or more numbers, not of shape {wanted.shape}")
+        return np.concatenate(
+            [uncertainty.quantiles(self.fitted_, own, wanted, self.n_jobs) for own in self._read(X)]
+        )
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
+        """Each row's central interval, (N, 2) or (N, outputs, 2), calibrated out of fold.
+
+        It holds the target at about the rate `coverage` on average over rows like the training
+        rows. It is the target's whole range where too few rows were held out to say.
         """
         return self.predict_with_interval(X, coverage)[1]
 
@@ -99,9 +123,15 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
 
     @by_partition
     def _prediction_and_bounds(self, X: Any, coverage: float) -> Array:
-        prediction = self._predict(X)
-        bounds = self.fitted_.interval(prediction, coverage)
-        return np.concatenate([prediction[..., None], bounds], axis=-1)
+        parts = []
+        for predicted in self._read(X):
+            bounds = uncertainty.intervals(self.fitted_, predicted, coverage, self.n_jobs)
+            parts.append(np.concatenate([predicted[1][..., None], bounds], axis=-1))
+        return np.concatenate(parts)
+
+    def _read(self, X: Any) -> Iterator[uncertainty.Predicted]:
+        table = self._checked(X)
+        return uncertainty.read_and_predict(self.fitted_, table, self.n_jobs)
 
     def _task(self, y: Any) -> Regression:
         if np.asarray(y).dtype.kind in "mM":  # as floats, they would be in a unit of storage

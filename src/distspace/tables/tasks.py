@@ -10,12 +10,10 @@ import numpy as np
 from distspace.losses import Logistic, Loss, Quantile, Softmax, as_loss
 from distspace.losses.classification import OnLogit, OnLogits
 from distspace.losses.links import Linked
-from distspace.losses.numerics import weighted_quantile
+from distspace.predictive.calibration import order_statistics
 from distspace.support.arrays import Array
 from distspace.tables.limits import MAX_CLASSES, check_size
 from distspace.tables.schema.cells import is_missing
-
-MOST_RESIDUALS = 1999
 
 
 class Assessment(NamedTuple):
@@ -26,6 +24,7 @@ class Assessment(NamedTuple):
     score: float
     residuals: Array
     diagnostic: Array
+    doubts: Array | None = None
 
 
 class Task(ABC):
@@ -95,9 +94,7 @@ class Regression(Task):
     def assess(self, y: Array, answers: Array, weights: Array) -> Assessment:
         error, baseline, score = score_regression(self.loss, y, answers, weights)
         y, answers = y.reshape(len(y), -1), answers.reshape(len(y), -1)
-        count = min(len(y), MOST_RESIDUALS)
-        ranks = np.ceil(np.arange(1, count + 1) * (len(y) + 1) / (count + 1)).clip(max=len(y))
-        residuals = weighted_quantile(np.abs(answers - y), (ranks - 0.5) / len(y), weights)
+        residuals = order_statistics(np.abs(answers - y), weights)
         diagnostic = _binned_means(answers[:, 0], y[:, 0], weights, bins=20)
         return Assessment(error, baseline, score, residuals, diagnostic)
 
@@ -158,6 +155,7 @@ class Classification(Task):
             score=float(np.average(right, weights=weights)),
             residuals=np.zeros((0, 0)),
             diagnostic=_binned_means(claim, outcome, weights, bins=10),
+            doubts=order_statistics(-answers[np.arange(len(y)), y], weights),
         )
 
 

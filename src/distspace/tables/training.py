@@ -20,11 +20,13 @@ from distspace.support.arrays import Array, checked_sample_weight
 from distspace.support.progress import progress_bar
 from distspace.support.threads import thread_count
 from distspace.tables.fitted import FittedTable, to_answers
+from distspace.tables.forward import Forward, TimeCut, cut_in_time
 from distspace.tables.preparation import Prepared
 from distspace.tables.presets import blend_policy, fold_counts, preset_models
 from distspace.tables.problem import TableProblem
 from distspace.tables.schema.frames import take_rows
 from distspace.tables.schema.inference import Inferred, infer_table
+from distspace.tables.spread import HeldOut, Spread, fit_spreads
 from distspace.tables.tasks import Task
 
 SAMPLE_ROWS = 300  # that are kept for the importances of a model that reads the table itself
@@ -39,6 +41,7 @@ def fit_table(
     effort: str = "balanced",
     models: Any = None,
     categorical: Any = None,
+    distribution: bool = True,
     cv: Any = None,
     repeats: str = "auto",
     time_limit: float | None = None,
@@ -80,6 +83,7 @@ def fit_table(
 
     problem = pose(data.growing)
     trial = problem if data.scoring is data.growing else pose(data.scoring)
+    cut = cut_in_time(data.encoder.columns, data.values, problem.folds)
     stand_ins, outputs = data.release(problem), len(task.labels) or task.y[0].size
     if named is None:
         presets = preset_models(effort, data.size, data.varying_columns, outputs)
@@ -110,6 +114,21 @@ def fit_table(
         sample=None if only_encoded else take_rows(table, some),
         **task.assess(y, answers, own)._asdict(),
     )
+    held = _with_features(scored, y, answers, own)
+    if distribution and not task.labels:
+        ys, own = task.y[rows.indices].reshape(len(rows.indices), -1), rows.scaled_weights()
+        fitted = replace(
+            fitted, spreads=fit_spreads(held, data.encoder, ys, own, seed, clock, jobs)
+        )
+    if cut is not None and clock.seconds_left():
+        ahead = crossfit.repeat_on(replace(problem, folds=cut.folds), Runner(jobs))
+        y, own = _held_out(ahead, data.growing, task.y)
+        foreseen = to_answers(ahead.prediction() + shift, link, task.labels)
+        later = _with_features(ahead, y, foreseen, own)
+        growth = np.zeros(0) if task.labels else _growth(cut, fitted.spreads, held, later)
+        scores = task.assess(y, foreseen, own)[:3]
+        forward = Forward(cut.column, cut.last, float(cut.ahead.max()), growth, *scores)
+        fitted = replace(fitted, forward=forward)
     folds = trial.folds
     if not folds.complete or len(scored.shared) < len(folds.splits):
         return fitted, None
@@ -122,6 +141,19 @@ def _held_out(crossfit: Crossfit, folds: Folds, y: Array) -> tuple[Array, Array]
     """The user's targets and weights for the blend's rows. A score ignores class weights."""
     held = crossfit.held_out
     return y[folds.rows.indices[held]], folds.rows.scaled_weights()[held]
+
+
+def _with_features(crossfit: Crossfit, y: Array, answers: Array, weights: Array) -> HeldOut:
+    problem, held = crossfit.problem, crossfit.held_out
+    assert isinstance(problem, TableProblem)
+    by_output = y.reshape(len(y), -1), answers.reshape(len(y), -1)
+    return HeldOut(problem.encoded, held, *by_output, weights, problem.folds.rows.ties[held])
+
+
+def _growth(cut: TimeCut, spreads: tuple[Spread, ...], usual: HeldOut, later: HeldOut) -> Array:
+    usual = usual.thinned(np.random.default_rng(0))
+    outputs = zip(usual.misses(spreads).T, later.misses(spreads).T, strict=True)
+    return np.array([cut.growth(own, usual.weights, new, later.weights) for own, new in outputs])
 
 
 def _shift(mixture: Mixture, amount: Array) -> Mixture:

@@ -76,13 +76,15 @@ class FoldFeatures:
         starts = np.cumsum([len(table) for table in tables], dtype=np.int32)[:-1]
         lookups = np.array(code_columns, np.int32), starts, np.concatenate(tables)
 
-        inputs = encoder.direct_columns(smooth=True)
+        # Beyond the encoder's columns there may be others, each as a rank and then as a value.
+        extra = np.arange(len(encoder.sources), len(encoded), dtype=np.int32)
+        inputs = np.r_[encoder.direct_columns(smooth=True), extra[1::2]]
         projection, intercepts, projected = _projection(
             encoded, inputs, rows, residuals, weights, inner
         )
         if len(inputs) > MOST_SMOOTH_INPUTS:
             inputs = rank_by_relevance(encoded, inputs, rows, residuals, weights)
-        direct = encoder.direct_columns(smooth=False)
+        direct = np.r_[encoder.direct_columns(smooth=False), extra[::2]]
         rough = View(direct, *lookups, projection, intercepts, bounded=True)
         # Smooth families learn linear directions themselves, unless inputs were kept from them.
         kept = len(projection) if not 0 < len(inputs) <= MOST_SMOOTH_INPUTS else 0

@@ -1,0 +1,1 @@
+"""Predictive distributions beside their peers."""
