@@ -14,6 +14,8 @@ def case(name, rng):
         "softmax": rng.integers(3, size=30),
         "logistic": rng.random(30),
         "poisson": rng.poisson(2, 30),
+        "tweedie": rng.gamma(2, size=30) * rng.integers(2, size=30),
+        "gamma": rng.gamma(2, size=30),
         "quantile": prediction + rng.normal(0, 0.02, prediction.shape),
     }.get(name, rng.normal(size=30))
     if name == "log_score":

@@ -9,7 +9,7 @@ from sklearn.preprocessing import TargetEncoder
 from benchmarks.distributions.protocol import LEVELS
 
 
-def _with_date_parts(X):
+def with_date_parts(X):
     X = X.copy()
     for name in X.select_dtypes("datetime"):
         day = X[name].dt
@@ -23,7 +23,7 @@ def _with_date_parts(X):
 
 def _as_numbers(split):
     """For a peer that takes only numbers: cross-fitted target encoding, and medians for gaps."""
-    X, texts = _with_date_parts(split.X)
+    X, texts = with_date_parts(split.X)
     encoder, medians = TargetEncoder(target_type="continuous"), X.median(numeric_only=True)
 
     def convert(table, encode):
@@ -31,16 +31,16 @@ def _as_numbers(split):
         return np.c_[numbers, encode(table[texts])] if texts else numbers
 
     own = convert(X, lambda columns: encoder.fit_transform(columns, split.y))
-    return own, lambda table: convert(_with_date_parts(table)[0], encoder.transform)
+    return own, lambda table: convert(with_date_parts(table)[0], encoder.transform)
 
 
 def chimeraboost(split, seed):
     from chimeraboost import ChimeraBoostQuantileRegressor
 
-    X, texts = _with_date_parts(split.X)
+    X, texts = with_date_parts(split.X)
     model = ChimeraBoostQuantileRegressor(quantiles=LEVELS, random_state=seed)
     model.fit(X, split.y, cat_features=[X.columns.get_loc(name) for name in texts] or None)
-    return lambda table: model.predict(_with_date_parts(table)[0])
+    return lambda table: model.predict(with_date_parts(table)[0])
 
 
 def quantile_forest(split, seed):
@@ -69,12 +69,12 @@ def quantile_forest(split, seed):
 def _catboost(split, seed, loss, rate):
     from catboost import CatBoostRegressor
 
-    (X, texts), centre, unit = _with_date_parts(split.X), split.y.mean(), split.y.std()
+    (X, texts), centre, unit = with_date_parts(split.X), split.y.mean(), split.y.std()
     parts = train_test_split(X, (split.y - centre) / unit, test_size=0.2, random_state=seed)
     settings = {"loss_function": loss, "learning_rate": rate, "early_stopping_rounds": 50}
     model = CatBoostRegressor(**settings, random_seed=seed, verbose=0, allow_writing_files=False)
     model.fit(parts[0], parts[2], cat_features=texts, eval_set=(parts[1], parts[3]))
-    return lambda table: model.predict(_with_date_parts(table)[0]), centre, unit
+    return lambda table: model.predict(with_date_parts(table)[0]), centre, unit
 
 
 def catboost_normal(split, seed):

@@ -1,6 +1,6 @@
 """Error, fit time, predict time and peak memory, as ratios to the first learner.
 
-    python -m benchmarks.tables FOLDER --learners catboost lightgbm fast balanced --splits 3
+    python -m benchmarks.tables FOLDER --learners bagged-catboost linear fast balanced
 
 Each learner lives in a process of its own, warmed on a few rows, and they take turns on each split.
 """
@@ -37,7 +37,7 @@ def summarise(records, learners):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", help="holds regression/, binary/ and multiclass/")
-    default = ["catboost", "lightgbm", "fast", "balanced"]
+    default = ["bagged-catboost", "catboost", "chimeraboost", "linear", "fast", "balanced", "best"]
     parser.add_argument("--learners", nargs="+", choices=LEARNERS, default=default)
     parser.add_argument("--only", nargs="+", default=(), help="names of tables")
     parser.add_argument("--splits", type=int, default=1)

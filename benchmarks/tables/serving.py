@@ -19,7 +19,8 @@ from benchmarks.tables.protocol import split_table, table_paths
 
 def measure(split, folder):
     ours, theirs = (
-        [LEARNERS[name](split, seed) for seed in (0, 1)] for name in ("balanced", "catboost")
+        [LEARNERS[name](split, seed) for seed in (0, 1)]
+        for name in ("balanced", "default-catboost")
     )
     moved = [np.std(one(split.X_test) - other(split.X_test)) for one, other in (ours, theirs)]
     predict, row = ours[0], split.X_test[:1]

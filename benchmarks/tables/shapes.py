@@ -44,7 +44,9 @@ def synthetic(rows, numbers, categories, levels, classes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="*", default=SHAPES, help=", ".join(SHAPES))
-    parser.add_argument("--learners", nargs="+", choices=LEARNERS, default=["balanced", "catboost"])
+    parser.add_argument(
+        "--learners", nargs="+", choices=LEARNERS, default=["balanced", "default-catboost"]
+    )
     options = parser.parse_args()
     header("Shape", "Learner", "Error", "Fit, s", "Predict, ms", "One row, ms", "Memory, GB")
     for shape in options.shapes:

@@ -134,6 +134,7 @@ def test_evaluate_agrees_with_scikit_learn(cli, monkeypatch):
             "Rows": 61,
             "Log-loss": metrics.log_loss(FRAME["label"], model.predict_proba(FRAME)),
             "Accuracy": model.score(FRAME, FRAME["label"]) * 60 / 61,
+            "AUC": 1,
         },
         rel=1e-3,
     )

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 from scipy import stats
 
 import distspace as ds
@@ -94,6 +95,23 @@ def regressor(loss):
     return lambda: ds.DistributionRegressor("fast", loss=loss, cv=2)
 
 
+def policies():
+    """Text, a cross, a series in time, and a monotone number."""
+    rng, rows = np.random.default_rng(0), np.arange(900)
+    a, b = rng.integers(12, size=(2, 900))
+    notes = [f"the {'good' if k % 2 else 'poor'} one {chr(97 + k % 26) * 3} {k % 3}" for k in rows]
+    named = {"a": [f"a{k}" for k in a], "b": [f"b{k}" for k in b], "note": notes}
+    table = pl.DataFrame({"week": rows // 3, "x": ROWS[rows % 120, 0], **named})
+    return table, np.exp(rng.normal(size=(12, 12))[a, b] + rows % 2 + rows / 900 + table["x"])
+
+
+def priced():
+    trees = [ds.Trees(max_trees=8, leaves=4)]
+    roles = {"text": ["note"], "time": "week", "monotone": {"x": 1}, "distribution": False}
+    model = ds.DistributionRegressor(models=trees, loss="tweedie", cv=2, **roles)
+    return model.fit(*policies(), exposure=np.resize([0.5, 1], 900))
+
+
 PINNED = {
     "function": Pinned(
         lambda: ds.fit(waves(), T, SIGNAL, max_components=4, random_state=0), curve, waves
@@ -117,6 +135,8 @@ PINNED = {
     "table-huber": Pinned(table(regressor("huber"), ROWS[:, :2]), intervals),
     "table-quantile": Pinned(table(regressor("quantile"), ROWS[:, 2]), intervals),
     "table-poisson": Pinned(table(regressor("poisson"), CLASSES), intervals),
+    "table-gamma": Pinned(table(regressor("gamma"), CLASSES + 0.5), intervals),
+    "table-roles": Pinned(priced, lambda own: own.predict(policies()[0][-4:], exposure=2)),
     "table-binary": Pinned(
         table(lambda: ds.DistributionClassifier("fast", cv=2), CLASSES == 0),
         lambda classifier: classifier.predict_proba(ROWS[:4, :1]),

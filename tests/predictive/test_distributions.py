@@ -93,7 +93,7 @@ def test_the_distribution_changes_no_prediction(fits):
     plain = regress(X, DRAWN["skew"][0], distribution=False)
     assert np.array_equal(plain.predict(NEW), fits["skew"].predict(NEW))
     assert np.ptp(np.diff(plain.predict_interval(NEW))) < 1e-9
-    with pytest.raises(ValueError, match="distribution=True"):
+    with pytest.raises(ValueError, match="distribution=False"):
         plain.predict_distribution(NEW)
 
 

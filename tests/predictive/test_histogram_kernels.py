@@ -33,7 +33,7 @@ def test_a_forest_gives_its_leaves_histograms_shrunk_to_their_parents():
     rng = np.random.default_rng(0)
     features, weights = rng.random((3, 300), np.float32), rng.uniform(0.5, 2, 300)
     z, bins = rng.normal(size=300) * features[0], Bins(np.linspace(-3, 3, 9), True)
-    X = Located(features, np.zeros(300), np.ones(300))
+    X = Located(features, np.zeros(300), np.ones(300), z=z)
     rows = ds.Rows(X, z, weights, ds.losses.CRPS(bins.edges))
     forest = Neighbours(bins, trees=2, priors=(7.0,)).grow(rows, rng)
     counts = np.eye(8)[bins.locate(z)] * (weights / weights.mean())[:, None]

@@ -21,6 +21,7 @@ from distspace.support.products import multiply, padded
 from distspace.tables.encoding.scales import Scales
 
 f32 = np.float32
+FREE = np.zeros(64, np.int8)  # the signs of features that need not be monotone
 
 
 @pytest.fixture
@@ -29,7 +30,10 @@ def rng():
 
 
 def grown(rows, rng, **settings):
-    model, features = Trees(**{"learning_rate": 0.1, "subsample": 0.8} | settings), Features(*rows)
+    model, features = (
+        Trees(**{"learning_rate": 0.1, "subsample": 0.8} | settings),
+        Features(*rows, np.zeros(len(rows[0]), np.int8)),
+    )
     *_, last = model.grow(features, features, Fold(None, None, rng))
     return last.components
 
@@ -119,7 +123,7 @@ def test_the_best_split_and_half_width_match_a_plain_search(rng, lanes, leaves):
 
     gain, k, edge = max((gained(c, b), k, b) for k, c in enumerate(columns) for b in range(1, 32))
     search, state = histograms.SplitSettings(2.0, 0.1, 1.0, 1.0, 0.0, 1.0), np.ones(1, np.uint64)
-    best = histograms.best_split(found, group, search, state, np.zeros((5, 32), f32))
+    best = histograms.best_split(found, group, search, state, np.zeros((5, 32), f32), FREE)
     assert best == (pytest.approx(gain, rel=1e-3), k, edge)
 
     def explained(half_width):
@@ -162,7 +166,7 @@ def test_a_hard_tree_matches_plain_greedy_growth(rng, symmetric, count):
     hard = histograms.SplitSettings(1.0, 0.5, 1.0, 1.0, 0.0, 0.0, symmetric)
     scratch = np.empty((count, 3, 16, 2), f32), np.zeros(4, f32), np.ones(1, np.uint64)
     moments = np.column_stack([np.ones(400, f32), g])
-    tree_search.search_tree(trees.splits, 0, features, X, moments, hard, *scratch)
+    tree_search.search_tree(trees.splits, 0, features, X, moments, hard, *scratch, FREE[:3])
     assert np.array_equal(plain_shares(trees, 0, features.T[:400]), leaves)
 
 

@@ -47,7 +47,7 @@ def learner(table):
         features = FoldFeatures.learn(fit.fitted_.encoder, encoded, rows, targets, rng, groups)
         view = features.views[False]
         new = view.features(np.pad(encoded, ((0, 0), (0, -len(y) % 64))))[:, : len(y)]
-        return features.own_rows(view, encoded, rows)[len(view.direct) :], new[len(view.direct) :]
+        return features.own_rows(view, rows)[len(view.direct) :], new[len(view.direct) :]
 
     return learn
 

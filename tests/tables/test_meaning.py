@@ -88,7 +88,7 @@ DAYS = pd.date_range("2024-01-13", periods=3)
         DAYS.strftime("%d %b %Y"),
         DAYS.to_period("D"),
         DAYS.date,
-        DAYS.tz_localize("UTC").tz_convert("Asia/Kolkata"),
+        DAYS.tz_localize("Asia/Kolkata"),
         pd.array(DAYS, "timestamp[ms][pyarrow]"),
     ],
 )

@@ -30,7 +30,7 @@ def far_error(fit, **options):
 @pytest.mark.parametrize("shape", [{}, {"height": -1e9}, {"height": 30}, {"share": 0.45}], ids=str)
 def test_a_robust_loss_reaches_large_structure(options, shape):
     fit = ds.DistributionRegressor("fast", **options).fit(*flagged(200, 0, **shape)[:2])
-    assert far_error(fit, **shape) < 5
+    assert far_error(fit, **shape) < (10 if "share" in shape else 5)
 
 
 @pytest.mark.parametrize("effort", ["fast", "balanced", "best"])

@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from distspace import DistributionRegressor
-from distspace.tables.encoding.fold_features import _least_squares
+from distspace.tables.encoding.effects import least_squares
 
 
 @pytest.mark.parametrize("columns", [5, 400])
@@ -16,7 +16,7 @@ def test_a_rows_projection_comes_from_a_fit_without_its_fold(columns):
     X, weights = rng.normal(size=(80, 5)) @ rng.normal(size=(5, columns)), rng.uniform(0.5, 2, 80)
     X += rng.normal(size=X.shape)
     y, inner = X[:, :5].sum(axis=1) + rng.normal(size=80), np.arange(80) % 8
-    slopes, own = _least_squares(*map(np.float32, (X.T, y, weights)), inner)
+    slopes, own = least_squares(*map(np.float32, (X.T, y, weights)), inner)
 
     ridge, params = Ridge(1e-3), {"sample_weight": weights}
     expected = cross_val_predict(ridge, X, y, cv=PredefinedSplit(inner), params=params)

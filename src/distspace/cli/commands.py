@@ -12,12 +12,14 @@ from distspace.cli.options import (
     Dates,
     Decimal,
     Encoding,
+    Exposure,
     Ignore,
     Missing,
     ModelPath,
     Separator,
     Sheet,
     TablePath,
+    Weight,
     one_of,
 )
 from distspace.cli.terminal import note, say
@@ -122,6 +124,26 @@ def fit(
     number: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Read it as numbers. Repeatable.")
     ] = None,
+    text: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Read its words. Repeatable.")
+    ] = None,
+    weight: Weight = None,
+    exposure: Exposure = None,
+    group: Annotated[
+        str | None, Option(metavar="COLUMN", help="Rows of one group are held out together.")
+    ] = None,
+    time: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="It orders the rows: score on later ones, follow trends."),
+    ] = None,
+    increasing: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="The prediction may only rise with it. Repeatable."),
+    ] = None,
+    decreasing: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="The prediction may only fall with it. Repeatable."),
+    ] = None,
     match_case: Annotated[
         bool, Option("--match-case", help="Keep apart labels that differ only in letter case.")
     ] = False,
@@ -132,6 +154,8 @@ def fit(
             "huber",
             "quantile",
             "poisson",
+            "tweedie",
+            "gamma",
             help="For a regression; squared unless given.",
         ),
     ] = None,
@@ -171,6 +195,7 @@ def fit(
     Example: distspace fit houses.csv --target price -o houses.dsm
     """
     check_output(output, [table])
+    from distspace.cli.beside import Beside
     from distspace.cli.training import fit_file
 
     settings: dict[str, Any] = {
@@ -189,10 +214,33 @@ def fit(
         )
     if no_distribution:
         settings["distribution"] = False
-    if both := set(category or ()) & set(number or ()):
-        raise ValueError(f"column {min(both)!r} is given to both --category and --number")
-    kinds = dict.fromkeys(category or (), "category") | dict.fromkeys(number or (), "number")
-    fit_file(_source(context), target, output, task, ignore or (), kinds, match_case, **settings)
+    if exposure is not None:
+        if task == "classification":
+            raise ValueError("--exposure is for a regression")
+        task = "regression"
+    kinds = _merge(category=category, number=number, text=text)
+    signs = _merge(increasing=increasing, decreasing=decreasing)
+    if signs:
+        settings["monotone"] = {
+            name: 1 if way == "increasing" else -1 for name, way in signs.items()
+        }
+    if time is not None:
+        settings["time"] = time
+    beside = Beside(weight, exposure, group)
+    given = target, output, task, ignore or (), kinds, match_case, beside
+    fit_file(_source(context), *given, **settings)
+
+
+def _merge(**options: list[str] | None) -> dict[str, str]:
+    """The option that names each column, where only one of these may."""
+    chosen: dict[str, str] = {}
+    for option, names in options.items():
+        for name in names or ():
+            if chosen.setdefault(name, option) != option:
+                raise ValueError(
+                    f"column {name!r} is given to both --{chosen[name]} and --{option}"
+                )
+    return chosen
 
 
 @app.command(cls=_Command)
@@ -214,6 +262,7 @@ def predict(
     quantile: Annotated[
         list[float] | None, Option(metavar="LEVEL", help="Also write this quantile. Repeatable.")
     ] = None,
+    exposure: Exposure = None,
     decimal: Decimal = None,
     dates: Dates = None,
     missing: Missing = None,
@@ -233,7 +282,7 @@ def predict(
         check_output(output, [table, model])
     from distspace.cli.predicting import predict_file
 
-    predict_file(model, _source(context), output, keep or (), coverage, quantile or ())
+    predict_file(model, _source(context), output, keep or (), coverage, quantile or (), exposure)
 
 
 @app.command(cls=_Command)
@@ -250,6 +299,8 @@ def evaluate(
     along: Annotated[
         str | None, Option(metavar="COLUMN", help="The plot's axis; the date unless given.")
     ] = None,
+    weight: Weight = None,
+    exposure: Exposure = None,
     decimal: Decimal = None,
     dates: Dates = None,
     missing: Missing = None,
@@ -267,7 +318,7 @@ def evaluate(
         raise ValueError("--along is for --plot")
     from distspace.cli.evaluating import evaluate_file
 
-    evaluate_file(model, _source(context), target, plot, along)
+    evaluate_file(model, _source(context), target, plot, along, weight, exposure)
 
 
 @app.command(cls=_Command)

@@ -3,23 +3,34 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import polars as pl
+from scipy.special import entr
 
+from distspace.cli.beside import check_column
 from distspace.cli.loading import Batch, decode, read_batches
 from distspace.cli.reader.cells import Source
 from distspace.cli.showing import check_plot
 from distspace.cli.table_model import TableModel
 from distspace.cli.terminal import aligned, figure, note, say
+from distspace.support.arrays import Array
 from distspace.support.names import counted, listed, locate, name_key
+from distspace.tables.exposure import to_rates
+from distspace.tables.ranking import Ranking
 from distspace.tables.schema.columns import Column
 from distspace.tables.tasks import score_regression
-from distspace.tables.uncertainty import distribution, intervals
+from distspace.tables.uncertainty import Predicted, bounds, distribution
 
 COVERAGE = 0.9
 PLOTTED_ROWS = 2000
+
+
+class _Scored(NamedTuple):
+    y: pl.Series
+    predicted: Predicted
+    weights: Array
 
 
 def evaluate_file(
@@ -28,6 +39,8 @@ def evaluate_file(
     target: str | None = None,
     plot: Path | None = None,
     along: str | None = None,
+    weight: str | None = None,
+    exposure: str | None = None,
 ) -> None:
     """Print the model's scores on the table, beside those of the best constant for that table."""
     check_plot(plot)
@@ -43,16 +56,22 @@ def evaluate_file(
     if name_key(column.name) in map(name_key, schema.names) and target:
         raise ValueError(f"the model predicts from {column.name!r}, so it cannot be the target")
     notes: list[str] = []
-    batches = read_batches(source, replace(schema, target=column), notes, (), len(model.labels))
-    first: list[Batch] = []
+    beside = model.exposure_column(exposure) + [Column(weight or "", "number")] * bool(weight)
+    schema, first = replace(schema, target=column), list[_Scored]()
 
-    def remembered(batch: Batch) -> Batch:
-        if plot is not None and sum(len(own.blank) for own in first) < PLOTTED_ROWS:
-            first.append(batch)
-        return batch
+    def predicted(batch: Batch) -> _Scored:
+        if weight:
+            check_column("weight", beside[-1], batch.beside[-1], batch.rows)
+        weights = batch.beside[-1] if weight else np.ones(len(batch.rows))
+        scored = _Scored(cast(pl.Series, batch.target), model.predict(batch, beside), weights)
+        if plot is not None and sum(len(own.y) for own in first) < PLOTTED_ROWS:
+            first.append(scored)
+        return scored
 
     score = _classification_scores if model.labels else _regression_scores
-    scores = score(model, map(remembered, batches))
+    scores = score(
+        model, map(predicted, read_batches(source, schema, notes, (), len(model.labels), beside))
+    )
     note(*notes)
     say(*aligned(scores))
     if plot is not None:
@@ -71,82 +90,93 @@ def _axis(model: TableModel, along: str | None) -> int | None:
     return place
 
 
-def _plot(model: TableModel, batches: list[Batch], path: Path, place: int | None) -> None:
+def _plot(model: TableModel, batches: list[_Scored], path: Path, place: int | None) -> None:
     from distspace.cli.figure import draw_distributions
 
-    values = np.hstack([batch.values for batch in batches])[:, :PLOTTED_ROWS]
-    y = np.concatenate([np.asarray(batch.target) for batch in batches])[:PLOTTED_ROWS]
-    prediction = model.answers(values)
-    rows = distribution(model.fitted, [(values, prediction)], model.n_jobs)
-    axis = pl.Series("prediction", prediction.ravel())
+    parts = [own.predicted.take(slice(PLOTTED_ROWS)) for own in batches]
+    axis = pl.Series("prediction", np.concatenate([own.totals.ravel() for own in parts]))
     if place is not None:
-        axis = decode(column := model.fitted.schema.columns[place], values[place]).alias(
+        column = model.fitted.schema.columns[place]
+        axis = decode(column, np.concatenate([own.values[place] for own in parts])).alias(
             column.name
         )
-    draw_distributions(path, rows, y, axis.name, axis.to_numpy())
+    y = np.concatenate([own.y for own in batches])[:PLOTTED_ROWS]
+    rows = distribution(model.fitted, parts, model.n_jobs)[:PLOTTED_ROWS]
+    draw_distributions(path, rows, y, axis.name, axis.to_numpy()[:PLOTTED_ROWS])
 
 
-def _regression_scores(model: TableModel, batches: Iterable[Batch]) -> list[tuple[str, ...]]:
+def _regression_scores(model: TableModel, batches: Iterable[_Scored]) -> list[tuple[str, ...]]:
     fitted, loss, parts, crps = model.fitted, model.fitted.scored_by, [], 0.0
-    for batch in batches:
-        y, predicted = np.asarray(batch.target), (batch.values, model.answers(batch.values))
-        if predicted[1].size != len(y):
+    for target, predicted, weights in batches:
+        y = loss.checked_targets(target.to_numpy(), ())
+        if predicted.rates.size != len(y):
             raise ValueError("the model has several outputs; score it in Python")
         if fitted.spreads:
             rows = distribution(fitted, [predicted], model.n_jobs).output(0)
-            bounds, crps = rows.interval(COVERAGE), crps + rows.crps(y).sum()
+            ends, crps = rows.interval(COVERAGE), crps + weights @ rows.crps(y)
         else:
-            bounds = intervals(fitted, predicted, COVERAGE, model.n_jobs).reshape(-1, 2)
-        covered = (bounds[:, 0] <= y) & (y <= bounds[:, 1])
-        parts.append([loss.checked_targets(y, ()), predicted[1].ravel(), covered])
-    y, prediction, covered = np.concatenate(parts, axis=1)
-    error, baseline, score = score_regression(loss, y, prediction, np.ones(len(y)))
+            ends = bounds(fitted, predicted, COVERAGE, np.zeros(0), model.n_jobs).reshape(-1, 2)
+        exposure = np.ones(len(y)) if predicted.exposure is None else predicted.exposure
+        covered = (ends[:, 0] <= y) & (y <= ends[:, 1])
+        parts.append([y, predicted.rates.ravel(), exposure, weights, covered])
+    y, rates, exposure, weights, covered = np.concatenate(parts, axis=1)
+    prediction, shares = rates * exposure, _as_shares(weights)
+    error, baseline, score = score_regression(loss, to_rates(y, exposure), rates, shares * exposure)
     name = loss.error_name[0].upper() + loss.error_name[1:]
     lines: list[tuple[str, ...]] = [
         ("Rows", f"{len(y):,}", ""),
         (name, figure(error), f"(a constant: {figure(baseline)})"),
-        ("MAE", figure(np.abs(prediction - y).mean()), ""),
+        ("MAE", figure(shares @ np.abs(prediction - y)), ""),
         (loss.score_name, f"{score:.4f}" if np.ptp(y) else "none", ""),
-        *[("CRPS", figure(crps / len(y)), "")] * bool(fitted.spreads),
-        ("Coverage", f"{covered.mean():.4f}", f"(of the {COVERAGE:.0%} interval)"),
+        *[("CRPS", figure(crps / weights.sum()), "")] * bool(fitted.spreads),
+        ("Coverage", f"{shares @ covered:.4f}", f"(of the {COVERAGE:.0%} interval)"),
     ]
-    if len(y) >= 100:
-        tenths = np.array_split(covered[np.argsort(prediction, kind="stable")], 10)
-        shares = " ".join(f"{tenth.mean():.2f}" for tenth in tenths)
-        lines.append(("By tenth", "", f"{shares}, from the lowest predictions"))
+    if fitted.exposed:
+        lines.append(("Total", figure(weights @ prediction), f"(actual: {figure(weights @ y)})"))
+    if len(used := np.flatnonzero(weights)) >= 100:
+        tenths = np.array_split(used[np.argsort(prediction[used], kind="stable")], 10)
+        shown = " ".join(f"{np.average(covered[t], weights=weights[t]):.2f}" for t in tenths)
+        lines.append(("By tenth", "", f"{shown}, from the lowest predictions"))
     return lines
 
 
-def _classification_scores(model: TableModel, batches: Iterable[Batch]) -> list[tuple[str, ...]]:
-    labels = model.labels
-    counts, right, loss, rows = np.zeros(len(labels)), 0, 0.0, 0
+def _as_shares(weights: Array) -> Array:
+    if not weights.any():
+        raise ValueError("every row's weight is zero")
+    return np.asarray(weights / weights.sum())
+
+
+def _classification_scores(model: TableModel, batches: Iterable[_Scored]) -> list[tuple[str, ...]]:
+    labels, parts, rare = model.labels, [], model.fitted.ranking
     unknown: list[str] = []
-    for batch in batches:
-        target, probabilities = cast(pl.Series, batch.target), model.answers(batch.values)
+    for target, (_, probabilities, _), weights in batches:
         codes = target.replace_strict(labels, range(len(labels)), default=-1, return_dtype=pl.Int64)
         unknown = sorted({*unknown, *target.filter(codes < 0).unique()})[:3]
         y = codes.to_numpy()
-        known = np.flatnonzero(y >= 0)
-        rows += len(y)
-        counts += np.bincount(y[known], minlength=len(labels))
-        right += (probabilities.argmax(axis=1) == y).sum()
-        loss -= np.log(np.maximum(probabilities[known, y[known]], 1e-300)).sum()
-    if not counts.any():
+        given, right = probabilities[np.arange(len(y)), y], probabilities.argmax(axis=1) == y
+        parts.append([y, given, right, probabilities[:, rare.label if rare else -1], weights])
+    y, given, right, scores, weights = np.concatenate(parts, axis=1)
+    shares, known = _as_shares(weights), y >= 0
+    masses = np.bincount(y[known].astype(int), shares[known], len(labels))
+    if not masses.any():
         raise ValueError(
             f"the table has labels such as {listed(unknown)}; the model knows only {listed(labels)}"
         )
     if unknown:
         note(
-            f"found {counted(rows - int(counts.sum()), 'row')} with a label that is new to the "
+            f"found {counted(int((~known).sum()), 'row')} with a label that is new to the "
             f"model, such as {listed(unknown)}: wrong for accuracy, and left out of the log-loss"
         )
-    shares = counts[counts > 0] / counts.sum()
-    return [
-        ("Rows", f"{rows:,}", ""),
-        (
-            "Log-loss",
-            figure(loss / counts.sum()),
-            f"(a constant: {figure(shares @ np.log(1 / shares))})",
-        ),
-        ("Accuracy", f"{right / rows:.4f}", f"(a constant: {counts.max() / rows:.4f})"),
+    loss = -np.average(np.log(np.maximum(given, 1e-300)), weights=shares * known)
+    lines: list[tuple[str, ...]] = [
+        ("Rows", f"{len(y):,}", ""),
+        ("Log-loss", figure(loss), f"(a constant: {figure(entr(masses / masses.sum()).sum())})"),
+        ("Accuracy", f"{shares @ right:.4f}", f"(a constant: {masses.max():.4f})"),
     ]
+    if rare and 0 < masses[rare.label] < 1 - 1e-12:
+        own = Ranking.of(rare.label, y == rare.label, scores, weights)
+        lines.append(("AUC", f"{own.auc:.4f}", f"(of {labels[own.label]!r})"))
+        lines.append(
+            ("Average precision", f"{own.average_precision:.4f}", f"(a constant: {own.share:.4f})")
+        )
+    return lines

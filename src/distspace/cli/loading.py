@@ -33,7 +33,7 @@ def _notation(source: Source, cells: Cells) -> Notation:
 
 def decode(column: Column, values: Array) -> pl.Series:
     """A column's values as numbers, dates or text, with null for the missing."""
-    if column.kind == "category":
+    if column.has_levels:
         levels = pl.Series(column.name, [*column.levels, None, None], dtype=pl.String)
         return levels.gather(values.astype(np.intp))
     numbers = pl.Series(column.name, values, nan_to_null=True)
@@ -90,7 +90,7 @@ def load_table(
         if max_columns is not None and width > max_columns:
             raise ValueError(f"the table has {width:,} columns; the limit is {max_columns:,}")
         places = [place for place in range(len(header)) if place not in ignored]
-        frame = cells.whole([place for place, kind in forced.items() if kind == "category"])
+        frame = cells.whole([place for place, kind in forced.items() if kind != "number"])
     usable = UsableRows(source.missing)
     declared = answer is not None and forced.get(answer) == "category"
     frame = usable.select(frame, answer, na_is_label=declared or None)
@@ -163,18 +163,26 @@ class Batch(NamedTuple):
         The true values, as numbers or text, where the schema has a target.
     kept : list of polars.Series
         The columns that are carried as they are written.
-    blank : polars.Series
-        Marks the rows that stand for blank lines.
+    rows : polars.Series
+        The number that each row has in the file; null where it stands for a blank line.
+    beside : ndarray of shape (columns, rows)
+        The values of the columns that were asked for beside the schema's.
     """
 
     values: Array
     target: pl.Series | None
     kept: list[pl.Series]
-    blank: pl.Series
+    rows: pl.Series
+    beside: Array
 
 
 def read_batches(
-    source: Source, schema: Schema, notes: list[str], keep: Sequence[str] = (), outputs: int = 1
+    source: Source,
+    schema: Schema,
+    notes: list[str],
+    keep: Sequence[str] = (),
+    outputs: int = 1,
+    beside: Sequence[Column] = (),
 ) -> Iterator[Batch]:
     """Read a table by `schema`, in bounded memory. At the end, `notes` says what was left out.
 
@@ -182,15 +190,16 @@ def read_batches(
     `outputs` numbers a row.
     """
     target, width = schema.target, len(schema.columns)
-    schema = replace(schema, columns=(*schema.columns, *filter(None, [target])))
+    others = [column for column in beside if column.name not in schema.names]
+    schema = replace(schema, columns=(*schema.columns, *others, *filter(None, [target])))
+    own = np.r_[:width, len(schema.columns) : len(schema.sources)]
+    asked = [schema.names.index(column.name) for column in beside]
     used = [column for column in schema.columns if column.kind != "unused"]
     with open_cells(source, [column.name for column in used]) as cells:
         header, notation = cells.header, _notation(source, cells)
         places, kept = locate([column.name for column in used], header), locate(keep, header)
         reader, usable = SchemaReader(schema, notation), UsableRows(schema.missing + source.missing)
-        categories = {
-            p for p, column in zip(places, used, strict=True) if column.kind == "category"
-        }
+        categories = {p for p, column in zip(places, used, strict=True) if column.has_levels}
         for frame in cells.batches({*categories, *kept}):
             if target:
                 frame = usable.select(frame, places[-1], "NA" in target.levels)
@@ -204,15 +213,16 @@ def read_batches(
             require_finite(schema.columns, values, frame[ROW], notation)
             y = None
             if target:
-                y = decode(target, values[-1])
+                y = decode(target, values[len(schema.columns) - 1])
                 if target.kind == "category":  # a label that is new keeps its own spelling
                     y = y.fill_null(frame[str(places[-1])].cast(pl.String))
                 labelled = usable.count_labelled(y.is_not_null().to_numpy())
                 y, values, frame = y.filter(labelled), values[:, labelled], frame.filter(labelled)
             carried = [frame[str(place)].alias(header[place]) for place in kept]
             for span in blocks(len(frame), max(outputs, 32)):
-                own = None if y is None else y[span]
-                blank = frame[ROW][span].is_null()
-                yield Batch(values[:width, span], own, [c[span] for c in carried], blank)
+                targets, kept_cells = None if y is None else y[span], [c[span] for c in carried]
+                yield Batch(
+                    values[own, span], targets, kept_cells, frame[ROW][span], values[asked, span]
+                )
     notes += cells.notes + usable.notes()
     reader.report()

@@ -46,6 +46,13 @@ ModelPath = Annotated[
 Ignore = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="Leave this column out. Repeatable.")
 ]
+Weight = Annotated[
+    str | None, Option(metavar="COLUMN", help="Each row's weight: 2 counts as two rows.")
+]
+Exposure = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="The time at risk, or size, that the target is a total over."),
+]
 Decimal = Annotated[
     str | None, one_of("point", "comma", help="The decimal mark, where 1,234 leaves it open.")
 ]

@@ -22,12 +22,19 @@ def score_lines(fitted: Any) -> list[str]:
     trials = {"Out of fold": fitted}
     if fitted.forward is not None:
         date = fitted.encoder.columns[fitted.forward.column].name
+        trials = {} if fitted.forward.calibrated else trials  # the folds themselves ran forward
         trials[f"Forward in time, by {date!r}"] = fitted.forward
     lines = [
         f"{name}: {error} {figure(own.error)} (constant baseline "
         f"{figure(own.baseline_error)}), {score} {own.score:.4f}"
         for name, own in trials.items()
     ]
+    if rare := fitted.ranking:
+        ranked = (
+            f"Class {str(fitted.labels[rare.label])!r}: AUC {rare.auc:.4f}, average precision "
+            f"{rare.average_precision:.4f} (constant baseline {rare.share:.4f})"
+        )
+        lines.insert(1, ranked)
     return [*lines, _mixture_line(fitted.mixture)]
 
 

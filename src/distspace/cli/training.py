@@ -1,17 +1,20 @@
 """`distspace fit`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from distspace.cli.beside import Beside
 from distspace.cli.loading import Table, decode, load_table, refuse_infinity
 from distspace.cli.reader.cells import Source
 from distspace.cli.showing import score_lines
 from distspace.cli.terminal import aligned, figure, note, say
 from distspace.persistence.model_file import TABLE_ESTIMATORS, Saved, write_model
+from distspace.support.arrays import BadRowError
 from distspace.support.names import counted, listed, name_key
 from distspace.tables.limits import MAX_CLASSES, MAX_COLUMNS
 from distspace.tables.schema.columns import Column, Kind
@@ -33,11 +36,19 @@ def fit_file(
     ignore: Sequence[str] = (),
     kinds: Mapping[str, Any] | None = None,
     match_case: bool = False,
+    beside: Beside | None = None,
     **settings: Any,
 ) -> None:
     """Read the table, say how, fit, save, and report. `settings` are an estimator's parameters."""
-    target_kind = _TARGET_KINDS.get(task)
-    table = load_table(source, target, ignore, kinds, match_case, target_kind, MAX_COLUMNS)
+    target_kind, beside, kinds = _TARGET_KINDS.get(task), beside or Beside(), kinds or {}
+    parts = [*beside.kinds, *settings.get("monotone", ()), *filter(None, [settings.get("time")])]
+    for name in parts + [name for name, kind in kinds.items() if kind == "text"]:
+        if name_key(name) == name_key(target):
+            raise ValueError(f"the target, {target!r}, cannot play another part too")
+    if both := [name for name, kind in beside.kinds.items() if kinds.get(name, kind) != kind]:
+        raise ValueError(f"column {both[0]!r} must be read as a {beside.kinds[both[0]]}")
+    forced = {**kinds, **beside.kinds}
+    table = load_table(source, target, ignore, forced, match_case, target_kind, MAX_COLUMNS)
     y, described = table.target, table.schema.target
     assert y is not None
     assert described is not None
@@ -45,6 +56,7 @@ def fit_file(
     if y.dtype not in (pl.Float64, pl.String):
         raise ValueError(f"the target, {y.name!r}, holds dates, not numbers or labels")
     refuse_infinity(table)
+    table, (weights, exposure, groups) = beside.take_from(table)
     if y.dtype == pl.Float64 and (infinite := y.is_infinite()).any():
         raise ValueError(
             f"the target {y.name!r} is infinite in row {table.rows.filter(infinite)[0]}; "
@@ -63,18 +75,34 @@ def fit_file(
     say(f"Task: {summary}", f"Read {counted(rows, 'row')} and {counted(columns, 'column')}:")
     say(*_column_lines(table))
 
-    chosen = [column.name for column in table.schema.columns if column.kind == "category"]
-    chosen = [name for name in chosen if name_key(name) in map(name_key, kinds or ())]
-    parameters = settings | {"verbose": True, "categorical": chosen or None}
+    named = [
+        column for column in table.schema.columns if name_key(column.name) in map(name_key, kinds)
+    ]
+    for parameter, kind in ("categorical", "category"), ("text", "text"):
+        settings[parameter] = [column.name for column in named if column.kind == kind] or None
+    parameters = settings | {"verbose": True}
     loss = {name: settings.pop(name) for name in ("loss", "quantile") if name in settings}
     labelled = described.kind == "category"
     if labelled and "distribution" in settings:
         raise ValueError("--no-distribution is for a regression, and this target has classes")
-    targets = Classification(y.to_numpy()) if labelled else Regression(y.to_numpy(), **loss)
-    inferred = Inferred(replace(table.schema, target=described), table.values)
-    fitted, _ = fit_table(inferred, targets, verbose=True, **settings)
+    with _rows_as_in_file(table):
+        cells = y.to_numpy()
+        targets = (
+            Classification(cells) if labelled else Regression(cells, exposure=exposure, **loss)
+        )
+        inferred = Inferred(replace(table.schema, target=described), table.values)
+        fitted, _ = fit_table(inferred, targets, weights, groups, verbose=True, **settings)
     write_model(Saved(fitted, TABLE_ESTIMATORS[labelled], parameters), output)
     say(*score_lines(fitted), f"Saved {output}")
+
+
+@contextmanager
+def _rows_as_in_file(table: Table) -> Iterator[None]:
+    """The library counts the rows that it was given, from zero."""
+    try:
+        yield
+    except BadRowError as error:
+        raise ValueError(error.naming(table.rows[error.row])) from None
 
 
 def _holds_classes(y: pl.Series) -> bool:
@@ -127,9 +155,12 @@ def _details(column: Column, cells: pl.Series) -> str:
     present = cells.drop_nulls()
     if present.is_empty():
         return "no values"
-    if column.kind == "category":
-        levels = present.unique(maintain_order=True)
-        details = [f"{counted(len(levels), 'level')}, such as {listed(levels[:2].to_list())}"]
+    if column.has_levels:
+        levels, noun = (
+            present.unique(maintain_order=True),
+            "value" if column.kind == "text" else "level",
+        )
+        details = [f"{counted(len(levels), noun)}, such as {listed(levels[:2].to_list())}"]
     else:
         ends = present.gather([present.arg_min() or 0, present.arg_max() or 0])
         shown = map(figure, ends) if cells.dtype == pl.Float64 else map(str, ends)
@@ -137,5 +168,6 @@ def _details(column: Column, cells: pl.Series) -> str:
         details += [f"written with {column.unit}"] if column.unit else []
         spelled = {",": "decimal comma", **ORDER_NAMES}.get(column.convention or "")
         details += [spelled] if spelled else []
+        details += ["local time"] if column.zone is not None else []
     details += [f"{cells.null_count():,} missing"] if cells.has_nulls() else []
     return "; ".join(details)

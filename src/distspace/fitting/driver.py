@@ -103,8 +103,10 @@ class Crossfit:
         return solve(fit.shared + shared[:count], growths)
 
     def repeat_on(self, problem: Problem, runner: Runner) -> Self:
-        """The same models at the same weights, grown on other folds to be scored there."""
-        kept = {number: self.blend.entries[number] for number in self.blend.growths}
+        """The same models at the same weights, grown on other folds."""
+        needed = dict.fromkeys(self.blend.growths, 1)
+        needed |= {c.entry: c.stage + 1 for c, weight in self.blend.weights.items() if weight}
+        kept = {n: replace(self.blend.entries[n], needed=count) for n, count in needed.items()}
         shared, growths = runner.grow(problem, kept, range(len(problem.folds.splits)))
         rows, constant = problem.rows(_held_out(problem, len(shared))), problem.scaling.constant
         blend = replace(self.blend, growths=growths, rows=rows, constant=constant)

@@ -16,6 +16,11 @@ class Folds(NamedTuple):
     splits: list[Split]  # that number those rows
     complete: bool = True  # no fold is left out to save time
 
+    def times(self, factors: Array) -> "Folds":
+        """With each weight multiplied by the factor of its row of the table."""
+        weights = self.rows.weights * factors[self.rows.indices]
+        return self._replace(rows=replace(self.rows, weights=weights))
+
 
 @dataclass(frozen=True)
 class Splitter:

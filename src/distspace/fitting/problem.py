@@ -1,6 +1,6 @@
 """Data that is ready for the driver, and one model's part in fitting it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -69,6 +69,8 @@ class Entry:
     ----------
     rows : Rows or None
         All the user's rows, as the model prepared them.
+    needed : int or None
+        How many stages to offer at most, where their weights are known already.
     scalable : bool
         Its components can be shifted and scaled, so the blend may shrink or stretch it.
     """
@@ -76,6 +78,7 @@ class Entry:
     name: str
     model: Model
     rows: Rows | None = None
+    needed: int | None = None
     scalable = False
 
     def grow(self, problem: Problem, fold: int, shared: Any, stream: int) -> Growth:
@@ -84,7 +87,7 @@ class Entry:
         given = Fold(
             train, held, rng, problem.clock.seconds_left, self.constant(problem), tol=problem.tol
         )
-        path, status = follow(self.model.stages(given), problem.clock, problem.max_steps)
+        path, status = follow(self._stages(given), problem.clock, problem.max_steps)
         stages = []
         for stage in path.candidates:
             if not np.isfinite(stage.prediction).all():
@@ -92,6 +95,13 @@ class Entry:
             prediction = self.to_blend(problem, fold, stage.prediction)
             stages.append(Stage(stage.components, stage.weights, prediction, stage.loss))
         return Growth(tuple(stages), status is not Status.TIME_LIMIT)
+
+    def _stages(self, fold: Fold) -> Iterator[Stage]:
+        offered = 0
+        for stage in self.model.stages(fold):
+            yield stage
+            if (offered := offered + stage.candidate) == self.needed:
+                return
 
     def constant(self, problem: Problem) -> Array:
         scaling = problem.scaling

@@ -8,10 +8,10 @@ from distspace.losses.base import LOSSES, Loss, as_loss
 from distspace.losses.classification import Logistic, LogScore, Softmax
 from distspace.losses.crps import CRPS
 from distspace.losses.numerics import checked_labels
-from distspace.losses.regression import Huber, Poisson, Quantile, Squared
+from distspace.losses.rates import Gamma, Poisson, Tweedie
+from distspace.losses.regression import Huber, Quantile, Squared
 
 __all__ = [
-    "CRPS",
-    "LOSSES", "Huber", "LogScore", "Logistic", "Loss", "Poisson", "Quantile", "Softmax", "Squared",
-    "as_loss", "checked_labels",
+    "CRPS", "LOSSES", "Gamma", "Huber", "LogScore", "Logistic", "Loss", "Poisson", "Quantile",
+    "Softmax", "Squared", "Tweedie", "as_loss", "checked_labels",
 ]  # fmt: skip

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from distspace.support.arrays import Array, unmasked
+from distspace.support.arrays import Array, BadRowError, unmasked
 
 LEAST_PROBABILITY = 1e-5  # that a logit is taken of: a forest's zero is no certainty
 LEAST_RATE = 1e-12  # that a logarithm is taken of
@@ -24,7 +24,7 @@ def find_root(increasing: Callable[[Array], Array], shape: tuple[int, ...]) -> A
 def refuse_rows(y: Array, bad: Array, wanted: str) -> None:
     if bad.any():
         row = np.argwhere(bad)[0, 0]
-        raise ValueError(f"y must be {wanted}; row {row} is {y[row]}")
+        raise BadRowError(f"y must be {wanted};", row, f" is {y[row]}")
 
 
 def checked_labels(y: Array, classes: int) -> Array:

@@ -4,14 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
-from scipy.special import expit, huber, kl_div, xlogy
+from scipy.special import expit, huber
 
 from distspace.losses.base import Loss, Scaling, register
 from distspace.losses.classification import Logistic
 from distspace.losses.links import UNBOUNDED, Linked, far_tails, plain_bounds
 from distspace.losses.numerics import (
-    LEAST_RATE,
-    refuse_rows,
     softplus,
     standard_deviation,
     sum_outputs,
@@ -259,56 +257,3 @@ class Quantile(_Robust):
 
     def errors(self, y: Array, answers: Array) -> Array:
         return np.asarray((y - answers) * (self.level - (y < answers)))
-
-
-@register
-@dataclass(frozen=True)
-class Poisson(Loss):
-    """Half the deviance, `exp(p) − y·p − y + y·log y`, of a log-rate `p` and a count `y ≥ 0`.
-
-    Examples
-    --------
-    >>> ds.losses.Poisson().value(np.array([0.0, 1.0]), np.zeros(2))
-    array([1., 0.])
-    """
-
-    error_name = "Poisson deviance"
-    name = "poisson"
-    non_negative = True
-
-    def value(self, y: Array, prediction: Array) -> Array:
-        return sum_outputs(np.exp(prediction) - y * prediction - y + xlogy(y, y))
-
-    def gradient(self, y: Array, prediction: Array) -> Array:
-        return np.asarray(np.exp(prediction) - y)
-
-    def curvature(self, y: Array, prediction: Array) -> Array:
-        return self.response(prediction)
-
-    def checked_targets(self, y: Array, outputs: tuple[int, ...]) -> Array:
-        y = super().checked_targets(y, outputs)
-        refuse_rows(y, y < 0, "non-negative for the Poisson loss")
-        return y
-
-    def response(self, prediction: Array) -> Array:
-        return np.asarray(np.exp(prediction))
-
-    def link(self, values: Array) -> Array:
-        return np.asarray(np.log(np.maximum(values, LEAST_RATE)))
-
-    def start(self, y: Array, weights: Array, outputs: tuple[int, ...]) -> Array:
-        return np.asarray(np.log(np.maximum(np.average(y, axis=0, weights=weights), 1e-300)))
-
-    def unit(self, y: Array, weights: Array, outputs: tuple[int, ...]) -> Array:
-        return np.ones(outputs)
-
-    def standardise(
-        self, y: Array, weights: Array, outputs: tuple[int, ...], nonlinear: bool
-    ) -> Scaling:
-        """A change of the counts' unit is a shift of the log-rate."""
-        centre, link = self.start(y, weights, outputs), Linked(self, plain_bounds(y, weights))
-        y = (y / np.exp(centre)).astype(np.float32)
-        return Scaling(y, self, link, np.zeros(outputs, np.float32), centre, np.ones(outputs))
-
-    def errors(self, y: Array, answers: Array) -> Array:
-        return np.asarray(2 * kl_div(y, np.maximum(answers, 1e-300)))

@@ -1,6 +1,7 @@
 """Any loss at unit size, so that models with fixed step sizes and penalties can use it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -77,6 +78,50 @@ class Excess(Wrapper):
 
     def root_hessian_times(self, y: Array, prediction: Array, block: Array) -> Array:
         return self.loss.root_hessian_times(self.y[y], prediction, block)
+
+
+@dataclass(frozen=True, eq=False)
+class Offset(Wrapper):
+    """`loss(y, level + scale·f)`, with a level and a scale for each row. Targets number rows."""
+
+    y: Array
+    level: Array
+    scale: Array
+
+    @classmethod
+    def of(cls, scaling: Scaling, level: Array, scale: Array) -> Scaling:
+        loss = cls(scaling.loss, scaling.y, level.astype(np.float32), scale.astype(np.float32))
+        return replace(scaling, y=np.arange(len(level)), loss=loss)
+
+    @cached_property
+    def quadratic(self) -> bool:  # type: ignore[override]
+        return self.loss.quadratic and not np.ptp(self.scale)
+
+    def checked_targets(self, y: Array, outputs: tuple[int, ...]) -> Array:
+        return y
+
+    def restore(self, rows: Array, prediction: Array) -> Array:
+        return np.asarray(self.level[rows] + self.scale[rows] * prediction)
+
+    def value(self, y: Array, prediction: Array) -> Array:
+        return self.loss.value(self.y[y], self.restore(y, prediction))
+
+    def gradient(self, y: Array, prediction: Array) -> Array:
+        return np.asarray(
+            self.scale[y] * self.loss.gradient(self.y[y], self.restore(y, prediction))
+        )
+
+    def curvature(self, y: Array, prediction: Array) -> Array:
+        at = self.restore(y, prediction)
+        return np.asarray(self.scale[y] ** 2 * self.loss.curvature(self.y[y], at))
+
+    def step_curvature(self, y: Array, prediction: Array) -> Array:
+        at = self.restore(y, prediction)
+        return np.asarray(self.scale[y] ** 2 * self.loss.step_curvature(self.y[y], at))
+
+    def root_hessian_times(self, y: Array, prediction: Array, block: Array) -> Array:
+        at = self.restore(y, prediction)
+        return self.loss.root_hessian_times(self.y[y], at, block * self.scale[y][:, None])
 
 
 def from_zero(scaling: Scaling) -> Scaling:

@@ -28,9 +28,8 @@ def residual_bins(z: Array, weights: Array) -> Bins:
     kernel = np.exp(-(((middles[:, None] - middles) / bandwidth) ** 2) / 2) * np.diff(edges)
     share = TAIL_ROWS / (len(z) + TAIL_ROWS)
     prior = np.diff(expit(3 * edges))  # its tails fall as 1/z³, so it has a variance
-    smoothing = (1 - share) * kernel / kernel.sum(
-        axis=1, keepdims=True
-    ) + share * prior / prior.sum()
+    kernel /= kernel.sum(axis=1, keepdims=True)
+    smoothing = (1 - share) * kernel + share * prior / prior.sum()
     return Bins(median + width * np.sinh(edges), True, smoothing)
 
 
@@ -48,6 +47,11 @@ def target_bins(y: Array, weights: Array, whole: bool) -> Bins:
         )
     atoms = common if len(edges) > 1 else edges
     return Bins(np.sort(np.r_[np.union1d(edges, atoms), atoms]), False)
+
+
+def piled_ends(y: Array, weights: Array, whole: bool) -> Array:
+    """The ends at which targets pile up; for whole numbers, what still rounds to them."""
+    return np.asarray(plain_bounds(y, weights) + np.array([0.5, -0.5]) * whole)
 
 
 def target_range(y: Array, weights: Array) -> Array:

@@ -18,6 +18,12 @@ def check_level(name: str, levels: Array | float) -> None:
         raise ValueError(f"{name} must lie between 0 and 1, not {bad}")
 
 
+def check_coverage(coverage: float) -> None:
+    if np.ndim(coverage) or np.asarray(coverage).dtype.kind not in "fiu":
+        raise ValueError(f"coverage must be one number between 0 and 1, not {coverage!r}")
+    check_level("coverage", coverage)
+
+
 def order_statistics(scores: Array, weights: Array) -> Array:
     """The scores in order, thinned to a number that a model file can hold."""
     rows, count = len(scores), min(len(scores), MOST_SCORES)

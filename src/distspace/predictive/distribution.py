@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from distspace.predictive import figures
-from distspace.predictive.calibration import check_level
+from distspace.predictive.calibration import check_coverage, check_level
 from distspace.predictive.marginal import Marginal
 from distspace.support.arrays import Array, Seed, blocks, require_count, unmasked
 
@@ -53,6 +53,8 @@ class PredictiveDistribution:
 
     def __getitem__(self, rows: Any) -> "PredictiveDistribution":
         chosen = np.atleast_1d(np.arange(len(self))[rows])
+        if not len(chosen):
+            raise IndexError("that picks no row")
         return PredictiveDistribution([own.take(chosen) for own in self._marginals], self._outputs)
 
     def __repr__(self) -> str:
@@ -67,10 +69,12 @@ class PredictiveDistribution:
                 f"shape {given.shape} does not broadcast against the rows' {self.shape}; for "
                 "several values a row, put them along a first axis"
             ) from None
-        # A single row broadcasts too, so its own axis may hold many points.
-        stacked = np.broadcast_to(given, shape).reshape(-1, len(self), len(self._marginals))
+        # An axis of one row, or of one output, may hold many points. Such axes go first.
+        grown = [k for k in range(-len(self.shape), 0) if shape[k] != self.shape[k]]
+        moved = np.moveaxis(np.broadcast_to(given, shape), grown, range(len(grown)))
+        stacked = moved.reshape(-1, len(self), len(self._marginals))
         results = [method(own, stacked[:, :, k].T).T for k, own in enumerate(self._marginals)]
-        return np.stack(results, axis=-1).reshape(shape)
+        return np.moveaxis(np.stack(results, -1).reshape(moved.shape), range(len(grown)), grown)
 
     def _integrate(self, term: Callable[[Array, Array], Array], y: ArrayLike = 0.0) -> Array:
         """`∫ term(quantile, y) dτ`, for a `y` of the rows' shape."""
@@ -78,9 +82,7 @@ class PredictiveDistribution:
         def method(own: Marginal, y: Array) -> Array:
             parts = []
             for rows in blocks(len(self), len(_LEVELS) * y.shape[1]):
-                quantiles = own.take(rows).ppf(
-                    np.broadcast_to(_LEVELS, (len(y[rows]), len(_LEVELS)))
-                )
+                quantiles = own.take(rows).quantiles(_LEVELS)
                 parts.append((term(quantiles[:, None], y[rows, :, None]) * _SHARES).sum(axis=-1))
             return np.concatenate(parts)
 
@@ -129,7 +131,7 @@ class PredictiveDistribution:
         They are infinite, or the ends of the target's range, if too few rows were held out to
         vouch for `coverage`.
         """
-        check_level("coverage", coverage)
+        check_coverage(coverage)
         tail = (1 - coverage) / 2
 
         def method(own: Marginal, levels: Array) -> Array:

@@ -3,6 +3,8 @@
     F(y) = calibration(Σ_z α·F_z((y − centre)/scale) + Σ_y α·F_y(y))
 
 It is then stretched about its median, held within the target's range, and perhaps rounded.
+Mass beyond an end of that range is a point mass there. If no target lay on that end, it is drawn
+in between the end `b` and the nearest target `m` instead: `y → b + (m − b)²/(2m − b − y)`.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,6 +20,7 @@ from distspace.support.arrays import Array, blocks
 from distspace.support.threads import thread_map
 
 BLOCK_ROWS = 512
+BY_ROW = ("centre", "scale", "stretch", "multiple")
 Knots = tuple[Array, Array]
 
 
@@ -31,6 +34,11 @@ class Marginal:
         At most one that is relative, and one that is not. Together, a row's add up to one.
     stretch : ndarray of shape (N,)
         The factor on each row's distance from its median.
+    multiple : ndarray of shape (N,)
+        The factor on each row's exposure. It multiplies the centre, and the spread by itself or
+        its root, whichever is larger: either way a mass at zero stays there.
+    bounds, extremes : ndarray of shape (2,)
+        The target's range, and its least and greatest value in training.
     whole : bool
         The target is a whole number, and the histograms are of what rounds to it.
     """
@@ -40,17 +48,16 @@ class Marginal:
     histograms: list[tuple[Bins, Array]]
     calibration: Calibration
     stretch: Array
+    multiple: Array
     bounds: Array
+    extremes: Array
     whole: bool
     n_jobs: int | None = 1
 
     @staticmethod
     def join(parts: Sequence["Marginal"], n_jobs: int | None) -> "Marginal":
         """The rows of each part in turn. They must come from one model."""
-        names = "centre", "scale", "stretch"
-        rows: Any = {
-            name: np.concatenate([getattr(part, name) for part in parts]) for name in names
-        }
+        rows: Any = {name: np.concatenate([getattr(own, name) for own in parts]) for name in BY_ROW}
         histograms = [
             (own[0][0], np.concatenate([values for _, values in own]))
             for own in zip(*(part.histograms for part in parts), strict=True)
@@ -59,10 +66,8 @@ class Marginal:
 
     def take(self, rows: Array | slice) -> Self:
         histograms = [(bins, values[rows]) for bins, values in self.histograms]
-        own = self.centre[rows], self.scale[rows], histograms
-        return replace(
-            self, centre=own[0], scale=own[1], histograms=own[2], stretch=self.stretch[rows]
-        )
+        own: Any = {name: getattr(self, name)[rows] for name in BY_ROW}
+        return replace(self, histograms=histograms, **own)
 
     def _knots(self) -> Knots:
         centre, none = self.centre[:, None], np.zeros((len(self.centre), 1))
@@ -77,6 +82,13 @@ class Marginal:
             median = interpolate(sums, places, none + 0.5, False)[0]
             stretched = median + self.stretch[:, None] * (places - median)
             places = np.where(self.stretch[:, None] == 1, places, stretched)
+        if ((k := self.multiple[:, None]) != 1).any():
+            multiplied = np.where(k > 1, k * places, k * centre + np.sqrt(k) * (places - centre))
+            places = np.where(k == 1, places, multiplied)
+        for end, nearest in zip(self.bounds, self.extremes, strict=True):
+            if 0 < abs(room := nearest - end) < 1e300:
+                beyond = np.maximum((nearest - places) / room, 0)
+                places = np.where(beyond > 0, end + room / (1 + beyond), places)
         return places, sums
 
     def _by_block(self, answer: Callable[[Knots, Array], Array], points: Array) -> Array:
@@ -92,6 +104,10 @@ class Marginal:
             return (np.ceil(values - 0.5) + 0.0 if self.whole else values).clip(*self.bounds)
 
         return self._by_block(answer, levels)
+
+    def quantiles(self, levels: Any) -> Array:
+        """At the same `levels` in every row."""
+        return self.ppf(np.broadcast_to(levels, (len(self.centre), len(levels))))
 
     def _below(self, knots: Knots, y: Array, inclusive: bool) -> Array:
         """`P(Y ≤ y)`, or `P(Y < y)`."""

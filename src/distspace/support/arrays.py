@@ -64,6 +64,21 @@ def root_mean_square(values: Array) -> float:
     return float(np.sqrt(np.mean(values**2)))
 
 
+class BadRowError(ValueError):
+    """A fault in one `row`, whose number goes between `before` and `after`."""
+
+    def __init__(self, before: str, row: int, after: str = "") -> None:
+        super().__init__(before, row, after)
+        self.row = int(row)
+
+    def naming(self, number: int) -> str:
+        """The message, for someone who numbers the rows otherwise."""
+        return f"{self.args[0]} row {number}{self.args[2]}"
+
+    def __str__(self) -> str:
+        return self.naming(self.row)
+
+
 def checked_sample_weight(sample_weight: ArrayLike | None, rows: int) -> Array:
     """One finite, non-negative weight a row, not all zero."""
     if sample_weight is None:

@@ -75,22 +75,49 @@ def in_blocks(answer: Callable[[Array], Array], rows: Array) -> Array:
     return np.concatenate(answers)
 
 
-def map_partitions(answer: Callable[[Any], Array], rows: Any, example: Array) -> Any:
-    """A lazy Dask array of `answer` for each partition. `example` is its answer for any rows."""
+def map_partitions(
+    answer: Callable[..., Array], rows: Any, example: Array, beside: Any = None
+) -> Any:
+    """A lazy Dask array of `answer` for each partition, and for its rows of any column `beside`.
+
+    `example` is the answer for any rows.
+    """
     import dask.array
     from dask.delayed import delayed
 
     require_fixed_order(rows)
 
-    def guarded(part: Any) -> Array:
-        return answer(part) if len(part) else example[:0]
+    def guarded(part: Any, *others: Any) -> Array:
+        return answer(part, *others) if len(part) else example[:0]
 
-    shared = delayed(guarded)  # as an argument, it is sent to each worker once
+    shared, parts = delayed(guarded), partitions(rows)  # as an argument, it is sent once
+    others = [()] * len(parts) if beside is None else zip(_cut_alike(beside, rows))
     return dask.array.concatenate(
         [
             dask.array.from_delayed(
-                delayed(operator.call)(shared, part), (length, *example.shape[1:]), example.dtype
+                delayed(operator.call)(shared, part, *own),
+                (length, *example.shape[1:]),
+                example.dtype,
             )
-            for part, length in partitions(rows)
+            for (part, length), own in zip(parts, others, strict=True)
         ]
     )
+
+
+def _cut_alike(column: Any, rows: Any) -> list[Any]:
+    """`column` in the partitions of `rows`. Unless it is cut so already, it is loaded."""
+    from dask.base import compute
+    from dask.delayed import delayed
+
+    require_fixed_order(column)
+    parts = partitions(rows)
+    lengths = [length for _, length in parts]
+    if is_lazy(column):
+        own = partitions(column)
+        if np.array_equal([length for _, length in own], lengths, equal_nan=True):
+            return [part for part, _ in own]
+    if np.isnan(lengths).any():
+        lengths = compute(*(delayed(len)(part) for part, _ in parts))
+    if len(column := np.asarray(compute_together(column)[0])) != sum(lengths):
+        raise ValueError(f"X has {sum(lengths)} rows, but the column beside it has {len(column)}")
+    return np.split(column, np.cumsum(lengths)[:-1])

@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
@@ -27,6 +26,9 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     effort: str
     models: Any
     categorical: Any
+    text: Any
+    time: Any
+    monotone: Any
     cv: Any
     repeats: str
     time_limit: float | None
@@ -35,44 +37,30 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     verbose: bool
 
     @abstractmethod
-    def _task(self, y: Any) -> Task: ...
+    def _task(self, y: Any, exposure: Any) -> Task: ...
 
-    def fit(
-        self, X: Any, y: Any, sample_weight: ArrayLike | None = None, groups: Any = None
-    ) -> Self:
-        """Fit to a table.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or data frame of shape (N, d)
-            With numbers, booleans, text, categories, dates and missing values as they come.
-        y : array-like of shape (N,), or (N, outputs) for a regressor
-        sample_weight : array-like of shape (N,), optional
-            A row of weight 2 counts as much as two rows.
-        groups : array-like of shape (N,), optional
-            Rows of one group are held out together.
-
-        Returns
-        -------
-        self
-        """
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, exposure: Any) -> Self:
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        X, y, sample_weight, groups = compute_together(X, y, sample_weight, groups)
+        given = compute_together(X, y, sample_weight, groups, exposure)
+        X, y, sample_weight, groups, exposure = given
         if is_frame(y) and hasattr(y, "itercolumns"):  # Arrow would fill a dictionary's nulls
             y = np.column_stack(compute_together(*y.itercolumns()))
         if np.ma.is_masked(y):
             raise ValueError(f"y is masked in row {np.argwhere(np.ma.getmaskarray(y))[0, 0]}")
         self.fitted_, self._oof_prediction = fit_table(
             _as_table(X),
-            self._task(y),
+            self._task(y, exposure),
             sample_weight,
             groups,
             effort=self.effort,
             models=self.models,
             categorical=self.categorical,
+            text=self.text,
+            time=self.time,
+            monotone=self.monotone,
             distribution=getattr(self, "distribution", False),
             cv=self.cv,
             repeats=self.repeats,
@@ -162,7 +150,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
 
     @property
     def oof_error_(self) -> float:
-        """Out of fold: RMSE, Huber loss, pinball loss, Poisson deviance or log-loss."""
+        """Out of fold: RMSE, Huber loss, pinball loss, deviance or log-loss."""
         return self.fitted_.error
 
     @property
@@ -172,7 +160,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
 
     @property
     def forward_error_(self) -> float:
-        """The same error on the latest quarter of the rows, from models grown on the others."""
+        """The same error on the latest rows, from models grown on the earlier ones."""
         if self.fitted_.forward is None:
             raise AttributeError(
                 "forward_error_ needs a date column with 20 rows on each side of its upper "

@@ -78,7 +78,9 @@ def fit_blend(
         problem = data.pose(
             data.growing, scaling, clock, max_steps=max_steps, tol=tol, standard=standard
         )
-        stand_ins = data.release(problem)
+        problem = data.derive(problem)
+        stand_ins, encoder = data.stand_ins(problem, data.distinct_values()), problem.encoder
+        data.release()
         entries = data.enter(named, X, targets, loss, int(np.prod(outputs)), device)
     else:
         X = X.tocsr() if issparse(X) else X  # whose rows can be picked
@@ -104,7 +106,7 @@ def fit_blend(
         else "the time limit was reached",
     )
     if tabular:
-        return over_tables(mixture, data.encoder, stand_ins)
+        return over_tables(mixture, encoder, stand_ins)
     return replace(mixture, inputs=mixture.components.input_width(X))
 
 

@@ -1,8 +1,9 @@
 """The classifier."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import column_or_1d
 
@@ -31,6 +32,13 @@ class DistributionClassifier(ClassifierMixin, TableEstimator):  # type: ignore[m
         A weight for each label.
     categorical : list of str or int, optional
         Columns, by name or position, to read as categories whatever they hold.
+    text : list of str or int, optional
+        Columns to read the words of. By default, those of many values that are made of words.
+    time : str or int, optional
+        The column of dates or numbers that orders the rows. Later rows then choose the blend and
+        give the scores, each series' trend goes on, and the final model learns from every row.
+    monotone : dict, optional
+        For each constrained column, 1 if the last class may only rise with it, or -1 to fall.
     cv : int, splitter or list of splits, optional
         The folds. The default suits the effort and the number of rows.
     repeats : {"auto", "copies", "observations"}, default "auto"
@@ -61,6 +69,9 @@ class DistributionClassifier(ClassifierMixin, TableEstimator):  # type: ignore[m
         loss: str | Loss | None = None,
         class_weight: str | dict[Any, float] | None = None,
         categorical: Any = None,
+        text: Any = None,
+        time: str | int | None = None,
+        monotone: dict[Any, int] | None = None,
         cv: Any = None,
         repeats: str = "auto",
         time_limit: float | None = None,
@@ -73,12 +84,37 @@ class DistributionClassifier(ClassifierMixin, TableEstimator):  # type: ignore[m
         self.loss = loss
         self.class_weight = class_weight
         self.categorical = categorical
+        self.text = text
+        self.time = time
+        self.monotone = monotone
         self.cv = cv
         self.repeats = repeats
         self.time_limit = time_limit
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: ArrayLike | None = None, groups: Any = None
+    ) -> Self:
+        """Fit to a table.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (N, d)
+            With numbers, booleans, text, categories, dates and missing values as they come.
+        y : array-like of shape (N,)
+            The labels.
+        sample_weight : array-like of shape (N,), optional
+            A row of weight 2 counts as much as two rows.
+        groups : array-like of shape (N,), optional
+            Rows of one group are held out together.
+
+        Returns
+        -------
+        self
+        """
+        return self._fit(X, y, sample_weight, groups, None)
 
     @property
     def classes_(self) -> Array:
@@ -107,6 +143,6 @@ class DistributionClassifier(ClassifierMixin, TableEstimator):  # type: ignore[m
         probabilities = self._predict(X)
         return uncertainty.sets(self.fitted_, probabilities, coverage)
 
-    def _task(self, y: Any) -> Classification:
+    def _task(self, y: Any, exposure: None) -> Classification:
         y = np.array(y, object) if isinstance(y, list | tuple) else np.asarray(y)
         return Classification(column_or_1d(y, warn=True), self.loss, self.class_weight)

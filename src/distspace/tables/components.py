@@ -1,6 +1,6 @@
 """Components that take a table as the user holds it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,9 +17,17 @@ from distspace.tables.encoding.unknowns import StandIns, average_over_unknown, c
 from distspace.tables.schema.columns import Schema
 from distspace.tables.schema.frames import as_table
 from distspace.tables.schema.reading import read_table, select_columns
+from distspace.tables.time.trend import Trend
 
 CHUNK_ROWS, CHUNK_ENTRIES = 2048, 1 << 19  # a chunk's encoded columns should stay in the cache
 SPARSE_ROWS = 8192  # that are made dense at once
+
+
+def dense_parts(table: Any) -> Iterator[tuple[slice, Any]]:
+    """Runs of rows that can be made dense: the whole table, unless it is sparse."""
+    if not issparse(table):
+        return iter([(slice(None), table)])
+    return ((rows, table[rows]) for rows in blocks(table.shape[0], 1, SPARSE_ROWS))
 
 
 @stored("table/selected")
@@ -44,10 +52,14 @@ class Encoded(Wrapped):
 
     encoder: Encoder
     stand_ins: tuple[StandIns, ...]
+    trend: Trend | None = None
 
     def __post_init__(self) -> None:
         columns = np.array([own.column for own in self.stand_ins], int)
         require_indices("stand_ins", columns, len(self.encoder.columns))
+        if self.trend is not None:
+            columns = np.append(self.trend.series.columns, self.trend.column)
+            require_indices("a trend's columns", columns, len(self.encoder.columns))
 
     def read(self, table: Any) -> Array:
         """The values of `table`, with the commonest level in place of an unknown one."""
@@ -63,13 +75,14 @@ class Encoded(Wrapped):
         self, weights: Array, table: Any, added: Array | None = None, **options: Any
     ) -> Array:
         """`predict_values`, for a table that is still to be read."""
-        if issparse(table) and table.shape[0] > SPARSE_ROWS:
-            spans = blocks(table.shape[0], 1, SPARSE_ROWS)
-            parts = ((table[rows], None if added is None else added[rows]) for rows in spans)
-            return np.concatenate([self.predict(weights, *part, **options) for part in parts])
-        return self.predict_values(
-            weights, read_table(table, self.encoder.schema), added, **options
-        )
+        answers = []
+        for rows, part in dense_parts(table):
+            values, own = (
+                read_table(part, self.encoder.schema),
+                None if added is None else added[rows],
+            )
+            answers.append(self.predict_values(weights, values, own, **options))
+        return np.concatenate(answers)
 
     def predict_values(
         self,
@@ -82,10 +95,13 @@ class Encoded(Wrapped):
         """`response(mean + added)`, averaged over the stand-ins of any unknown value."""
 
         def predict(known: Array, rows: Array | slice) -> Array:
-            mean = self.mean_of_known(weights, known, n_jobs)
+            mean = self.with_trend(self.mean_of_known(weights, known, n_jobs), known)
             return response(mean if added is None else mean + added[rows])
 
         return average_over_unknown(predict, self.stand_ins, values)
+
+    def with_trend(self, mean: Array, values: Array) -> Array:
+        return mean if self.trend is None else self.trend.restore(mean, values)
 
     def mean_of_known(self, weights: Array, values: Array, n_jobs: int | None) -> Array:
         def predict_rows(rows: slice) -> Array:

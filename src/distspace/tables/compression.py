@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.optimize import nnls
 
 from distspace.fitting.blend import Policy
 from distspace.fitting.clock import Clock
@@ -11,7 +12,10 @@ from distspace.fitting.driver import Crossfit, Runner
 from distspace.fitting.folds import Folds
 from distspace.fitting.repeats import DistinctRows
 from distspace.losses import Squared
+from distspace.losses.numerics import weighted_quantile
 from distspace.models.trees import Trees
+from distspace.support.arrays import Array
+from distspace.tables.exposure import to_totals
 from distspace.tables.fitted import FittedTable
 from distspace.tables.problem import EncodedEntry, TableProblem
 
@@ -47,14 +51,39 @@ def compress_table(fitted: FittedTable, count: int, table: Any, jobs: int) -> Fi
     checked = np.flatnonzero(held[:given])
     after, before = mixture.predict(encoded[:, checked].T), wanted[checked]
     error = float(np.sqrt(((after - before) ** 2).mean()))
-    # Intervals widen as if the error of compression were independent of the model's own.
-    moved = np.sqrt(((fitted.loss.response(after) - fitted.loss.response(before)) ** 2).mean())
-    own = fitted.widening * np.sqrt((fitted.residuals**2).sum() / max(fitted.residuals.size, 1))
-    return replace(
+    small = replace(
         fitted,
         mixture=replace(mixture, compression_error=error),
-        widening=fitted.widening * float(np.hypot(1, moved / (own or 1.0))),
         families=(trees.name,),
         family_weights=np.ones(1),
         sample=None,
     )
+    rows = rows[:, checked]
+    before, after = (
+        fitted.respond(fitted.encoded.with_trend(own, rows)) for own in (before, after)
+    )
+    if not fitted.labels:
+        return _widened(small, encoded[:, checked], before, after)
+    if fitted.doubts is None:
+        return small
+    # The sets keep their coverage, of classes drawn from the large mixture's probabilities.
+    levels = np.array([before[-before <= doubt].sum() for doubt in fitted.doubts]) / len(before)
+    doubts = weighted_quantile(-after.ravel(), levels.clip(0, 1), before.ravel())
+    return replace(small, doubts=np.maximum(fitted.doubts, doubts))
+
+
+def _widened(fitted: FittedTable, encoded: Array, before: Array, after: Array) -> FittedTable:
+    """As if the error of compression were independent of the model's own, in each output."""
+    exposures = fitted.spreads[0].exposures if fitted.spreads else None
+    exposure = None if exposures is None else np.resize(exposures, len(after))
+    before, after = (to_totals(own, exposure).reshape(len(own), -1).T for own in (before, after))
+    squares, spreads = (after - before) ** 2, []
+    for spread, prediction, own in zip(fitted.spreads, after, squares, strict=False):
+        # own/scale² ≈ blur[0]/scale² + blur[1]
+        scale = spread.locate(encoded, prediction, exposure).scale / spread.unit
+        terms = np.column_stack([scale**-2, np.ones(len(scale))])
+        blur = nnls(terms, own / (spread.unit * scale) ** 2)[0] * [spread.unit**2, 1]
+        spreads.append(replace(spread, blur=spread.blur + blur))
+    levels = np.arange(1, len(fitted.residuals) + 1) / (len(fitted.residuals) + 1)
+    residuals = np.sqrt(fitted.residuals**2 + np.quantile(squares.T, levels, axis=0))
+    return replace(fitted, spreads=tuple(spreads), residuals=residuals)

@@ -15,10 +15,13 @@ from distspace.support.stored import stored
 from distspace.tables.components import Encoded
 from distspace.tables.encoding.encoder import Encoder
 from distspace.tables.encoding.unknowns import StandIns
-from distspace.tables.forward import Forward
+from distspace.tables.exposure import checked_exposure
 from distspace.tables.importances import importances_from_quantiles, importances_from_rows
+from distspace.tables.ranking import Ranking
 from distspace.tables.schema.columns import Schema
 from distspace.tables.spread import Spread
+from distspace.tables.time.forward import Forward
+from distspace.tables.time.trend import Trend
 
 Weighted = tuple[Any, Array]  # components, or None, and their weights
 
@@ -81,10 +84,12 @@ class FittedTable:
         What a model file holds in their place.
     spreads : tuple of Spread
         One for each output, or none.
-    widening : float
-        The factor on every spread that makes up for compression.
     doubts : ndarray or None
         For classes: order statistics of minus the true class's out-of-fold probability.
+    trend : Trend or None
+        What the mixture's mean is about.
+    exposed : bool
+        The answers are rates, to be multiplied by each row's exposure.
     """
 
     encoder: Encoder
@@ -103,14 +108,16 @@ class FittedTable:
     sample: Any = field(default=None, metadata={"stored": False})
     saved_importances: Array | None = None
     spreads: tuple[Spread, ...] = ()
-    widening: float = 1.0
     doubts: Array | None = None
     forward: Forward | None = None
+    ranking: Ranking | None = None
+    trend: Trend | None = None
+    exposed: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.mixture.components, Union):
             raise ValueError("a fitted table needs a union of components")
-        width, classes = len(self.encoder.sources), len(self.labels)
+        width, classes = self.encoder.width, len(self.labels)
         members = [part for part in self.mixture.components.parts if isinstance(part, Member)]
         shapes = {part.offset.shape if part.view.inputs == width else None for part in members}
         if len(shapes) > 1 or None in shapes:
@@ -130,12 +137,16 @@ class FittedTable:
         outputs = self.residuals.shape[1]
         if len(self.spreads) not in (0, outputs):
             raise ValueError("the spreads do not fit the outputs")
+        for spread in self.spreads:
+            require_indices("a spread's inputs", spread.inputs, width + 2 * self.exposed)
+        if self.ranking is not None:
+            require_indices("the rare class", np.array(self.ranking.label), classes)
         if self.doubts is not None:
             require_array("doubts", self.doubts, np.float64, (None,))
         if self.forward is not None:
             require_array("growth", self.forward.growth, np.float64, (outputs,))
             require_indices("the date", np.array([self.forward.column]), len(self.encoder.columns))
-        self._halves  # noqa: B018  (they check themselves)
+        self.encoded  # noqa: B018  (it checks itself)
 
     @property
     def schema(self) -> Schema:
@@ -150,10 +161,11 @@ class FittedTable:
         """Whether every component reads the encoded columns."""
         return self._halves[1][0] is None
 
-    @property
+    @cached_property
     def encoded(self) -> Encoded:
         """The components that do, if there are any. It reads and encodes a table in any case."""
-        return self._halves[0][0] or Encoded(self.mixture.components, self.encoder, self.stand_ins)
+        own = self._halves[0][0] or Encoded(self.mixture.components, self.encoder, self.stand_ins)
+        return replace(own, trend=self.trend)
 
     @cached_property
     def public_mixture(self) -> Mixture:
@@ -162,16 +174,26 @@ class FittedTable:
             return self.mixture
         return over_tables(self.mixture, self.encoder, self.stand_ins)
 
-    def _respond(self, mean: Array) -> Array:
+    def respond(self, mean: Array) -> Array:
         return to_answers(mean, self.loss, self.labels)
+
+    def checked_exposure(self, exposure: Any, rows: int) -> Array | None:
+        if self.exposed and exposure is None:
+            raise ValueError(
+                "this model was fitted with exposure, so give each row's as exposure=; "
+                "exposure=1 gives the rates"
+            )
+        if exposure is not None and not self.exposed:
+            raise ValueError("this model was fitted without exposure, so it takes none")
+        return None if exposure is None else checked_exposure(exposure, rows)
 
     def answers(self, table: Any, n_jobs: int | None) -> Array:
         """Values, or class probabilities."""
         (members, own), (others, rest) = self._halves
         added = others and others.mean(rest, table)
         if members is None:
-            return self._respond(added)
-        return np.asarray(members.predict(own, table, added, response=self._respond, n_jobs=n_jobs))
+            return self.respond(added)
+        return self.encoded.predict(own, table, added, response=self.respond, n_jobs=n_jobs)
 
     def answers_at(self, values: Array, n_jobs: int | None) -> Array:
         """`answers`, for a table that has been read, of a fit that is `all_encoded`."""
@@ -180,14 +202,12 @@ class FittedTable:
                 "this blend has a member that reads the table itself; "
                 "open it in Python with distspace.load, or save the copy that compress gives"
             )
-        return self.encoded.predict_values(
-            self.mixture.weights, values, None, self._respond, n_jobs
-        )
+        return self.encoded.predict_values(self.mixture.weights, values, None, self.respond, n_jobs)
 
     @cached_property
     def importances(self) -> Array:
         if self.all_encoded:
-            return importances_from_quantiles(self.encoder, self.mixture)
+            return importances_from_quantiles(self.encoded, self.mixture.weights)
         if self.saved_importances is not None:
             return self.saved_importances
         return importances_from_rows(self.sample, self.public_mixture)

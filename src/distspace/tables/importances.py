@@ -12,24 +12,28 @@ from scipy.sparse import issparse
 from distspace.mixture import Mixture
 from distspace.support.arrays import Array
 from distspace.support.threads import thread_map
-from distspace.tables.encoding.encoder import Encoder
+from distspace.tables.components import Encoded
 from distspace.tables.schema.frames import is_frame
 
 
-def importances_from_quantiles(encoder: Encoder, mixture: Mixture) -> Array:
+def importances_from_quantiles(model: Encoded, weights: Array) -> Array:
     """Rows are drawn column by column from the encoder's quantiles, so none need be kept."""
-    columns = len(encoder.columns)
+    encoder, columns = model.encoder, len(model.encoder.columns)
+    sources = np.array(encoder.schema.sources)
     repeats = int(np.clip(512 // columns, 1, 16))
-    probes = encoder.encode(
-        np.random.default_rng(0).permuted(np.tile(encoder.marginals, repeats), axis=1)
-    )
-    base = mixture.predict(probes.T)
+    places = np.tile(np.arange(encoder.marginals.shape[1]), (columns, repeats))
+    places = np.random.default_rng(0).permuted(places, axis=1)
+    probes = np.take_along_axis(encoder.marginals, places[sources], axis=1)
+
+    def predict(values: Array) -> Array:
+        return model.with_trend(model.inner.mean(weights, encoder.encode(values).T), values)
 
     def effect(source: int) -> float:
-        changed, own = probes.copy(), encoder.sources == source
+        changed, own = probes.copy(), sources == source
         changed[own] = np.roll(probes[own], 1, axis=1)
-        return float(((mixture.predict(changed.T) - base) ** 2).sum())
+        return float(((predict(changed) - base) ** 2).sum())
 
+    base = predict(probes)
     return _as_shares(thread_map(effect, range(columns)))
 
 

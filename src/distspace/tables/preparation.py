@@ -15,9 +15,13 @@ from distspace.losses.base import Scaling
 from distspace.models.base import Model
 from distspace.models.tabular.base import TabularModel
 from distspace.support.arrays import Array
+from distspace.tables.encoding.derived import Derived
+from distspace.tables.encoding.effects import inner_folds
 from distspace.tables.encoding.encoder import Encoder, common_levels, report_useless
+from distspace.tables.encoding.texts import Corpus, read_corpora
 from distspace.tables.encoding.unknowns import StandIns, find_stand_ins
 from distspace.tables.problem import EncodedEntry, FrameEntry, TableProblem
+from distspace.tables.roles import Roles
 from distspace.tables.schema.columns import Schema
 from distspace.tables.schema.inference import Inferred, keep_numbers
 from distspace.tables.schema.reading import read_table
@@ -31,6 +35,8 @@ class Prepared:
     ----------
     schema : Schema
         With every level of each category; the encoder's has only those that recur.
+    encoder : Encoder
+        Without the `derived` features, which need the targets.
     size, varying_columns : int
         The distinct rows, and the columns that are not constant.
     """
@@ -38,11 +44,13 @@ class Prepared:
     schema: Schema
     values: Array
     encoder: Encoder
+    corpora: dict[int, Corpus]
     growing: Folds
     scoring: Folds
     size: int
     varying_columns: int
     seed: int
+    derived: Derived | None = None
 
     @classmethod
     def of(
@@ -52,32 +60,66 @@ class Prepared:
         seed: int,
         fold_counts: Callable[[int], tuple[int, int]],
         averaged: bool,
+        roles: Roles | None = None,
+        exposure: Array | None = None,
     ) -> Self:
         """With `averaged`, the user's splits grow the model only if they suit that."""
-        schema, values = inferred
-        columns = common_levels(
-            schema.columns, values, splitter.y, splitter.weights, splitter.repeats
+        (schema, values), roles = inferred, roles or Roles()
+        y, weights = splitter.y, splitter.weights
+        corpora = read_corpora(schema.columns, values, y, weights, roles.text)
+        columns = tuple(
+            replace(own, kind="category") if own.kind == "text" and place not in corpora else own
+            for place, own in enumerate(
+                common_levels(schema.columns, values, y, weights, splitter.repeats)
+            )
         )
-        growing = scoring = splitter.given_folds(values)
+        # Rows that differ only in their words, or in their exposure, are no copies.
+        features = [*values, *(own.codes * 1.0 for own in corpora.values())]
+        features += [] if exposure is None else [exposure]
+        growing = scoring = splitter.given_folds(features)
         if growing is None or (averaged and not splitter.suits_averaging()):
-            growing = splitter.own_folds(values, seed, fold_counts)
+            growing = splitter.own_folds(features, seed, fold_counts)
+        alike, growing = scoring is None or scoring is growing, _exposed(growing, exposure)
+        scoring = growing if scoring is None or alike else _exposed(scoring, exposure)
+
         distinct = values.take(growing.rows.indices, axis=1)
-        encoder = Encoder.fit(replace(schema, columns=columns), distinct)
+        encoder = Encoder.fit(replace(schema, columns=columns), distinct, roles.monotone)
         size, varying = len(np.unique(growing.rows.indices)), sum(map(varies, distinct))
-        report_useless(columns, distinct)
-        return cls(schema, values, encoder, growing, scoring or growing, size, varying, seed)
+        report_useless(columns, distinct, corpora)
+        return cls(schema, values, encoder, corpora, growing, scoring, size, varying, seed)
 
     def pose(self, folds: Folds, scaling: Scaling, clock: Clock, **fields: Any) -> TableProblem:
+        """With the derived features, once `derive` has found any."""
         encoded = self.encoder.encode(self.values.take(folds.rows.indices, axis=1))
         given = folds, scaling, folds.rows.scaled_weights(), self.seed, clock
-        return TableProblem(*given, **fields, encoder=self.encoder, encoded=encoded)
+        problem = TableProblem(*given, **fields, encoder=self.encoder, encoded=encoded)
+        return problem.with_derived(self.derived)
 
-    def release(self, problem: TableProblem) -> tuple[StandIns, ...]:
-        """The stand-ins for unknown values. They are the last use of `values`, which is freed."""
-        values, self.values = self.values.take(self.growing.rows.indices, axis=1), np.zeros((0, 0))
+    def derive(self, problem: TableProblem) -> TableProblem:
+        """`problem`, with the features of texts and crosses that its targets call for."""
+        rng, rows = np.random.default_rng(self.seed), problem.folds.rows
+        if self.corpora or len(self.encoder.code_sources) > 1:
+            given = rows, problem.targets(slice(None)), inner_folds(problem.inner_groups, rng), rng
+            self.derived = Derived.learn(problem.encoder, problem.encoded, self.corpora, *given)
+        return problem.with_derived(self.derived)
+
+    def distinct_values(self) -> Array:
+        return self.values.take(self.growing.rows.indices, axis=1)
+
+    def with_texts(self, distinct: Array) -> Array:
+        """The `distinct_values`, as the fitted schema would read them."""
+        if self.derived is None:
+            return distinct
+        return np.vstack([distinct, *self.derived.texts(self.growing.rows.indices)])
+
+    def stand_ins(self, problem: TableProblem, distinct: Array) -> tuple[StandIns, ...]:
         signal = problem.targets(slice(None)).residuals()[0]
         weights = self.growing.rows.scaled_weights()
-        return find_stand_ins(self.encoder.columns, values, weights, signal)
+        return find_stand_ins(self.encoder.columns, distinct, weights, signal)
+
+    def release(self) -> None:
+        """Free `values`, once every problem has been posed."""
+        self.values = np.zeros((0, 0))
 
     def enter(
         self,
@@ -102,3 +144,7 @@ class Prepared:
                     FrameEntry(name, own.model, own.rows, schema=schema, numbers=numbers)
                 )
         return entries
+
+
+def _exposed(folds: Folds, exposure: Array | None) -> Folds:
+    return folds if exposure is None else folds.times(exposure)

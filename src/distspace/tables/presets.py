@@ -31,7 +31,9 @@ def fold_counts(effort: str, rows: int) -> tuple[int, int]:
     return fitted if fitted > 4 else 8 if rows < TALL_ROWS else 20, fitted
 
 
-def preset_models(effort: str, rows: int, columns: int, outputs: int) -> list[TabularModel]:
+def preset_models(
+    effort: str, rows: int, columns: int, outputs: int, monotone: bool = False
+) -> list[TabularModel]:
     """The slowest come first, so that the threads finish together."""
     tall = rows >= TALL_ROWS
     if effort == "fast":  # it stops growing richer sooner, or its time would outrun the rows
@@ -65,6 +67,10 @@ def preset_models(effort: str, rows: int, columns: int, outputs: int) -> list[Ta
     else:
         models = [trees(0.07, 1536), network(1500), network(1500, 56, periodic=0)]
         models += [*patient(0.1, 1536), radial(1000), trees(0.12, 1024, leaves=6)]
+    if monotone:  # symmetric and small trees lose least to the constraint
+        models = [model for model in models if model.can_be_monotone]
+        models += [symmetric(trees(0.16, 416))] * (effort == "fast" or rows < LARGE_ROWS)
+        models += [trees(0.12, 416, leaves=4)] * (effort != "fast")
     # A tree sees a random few of many columns, and would seldom meet two that matter together.
     screens = (count for count in SCREENS if columns >= 4 * count)
     models += [replace(symmetric(trees(0.1, 416)), max_columns=count) for count in screens]

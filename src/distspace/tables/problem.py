@@ -1,8 +1,8 @@
 """A table as the driver's problem, and its models' entries."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from distspace.losses.base import Scaling
 from distspace.models.components import Components
 from distspace.models.rows import Rows
 from distspace.models.stages import Stage
-from distspace.models.tabular.base import TabularModel
+from distspace.models.tabular.base import FeatureRows, TabularModel
 from distspace.models.tabular.components import FeatureComponents
 from distspace.models.tabular.targets import Targets
 from distspace.models.tabular.views import Member
@@ -19,6 +19,8 @@ from distspace.support.arrays import Array
 from distspace.support.products import padded
 from distspace.support.threads import serial_blas
 from distspace.tables.components import Selected
+from distspace.tables.encoding.derived import Derived
+from distspace.tables.encoding.effects import inner_folds
 from distspace.tables.encoding.encoder import Encoder
 from distspace.tables.encoding.fold_features import FoldFeatures
 from distspace.tables.schema.columns import Schema
@@ -35,11 +37,28 @@ class TableProblem(Problem):
     standard : Scaling or None
         If given, the table models grow under this, in which every output counts the same. It has
         the centre and the unit of `scaling`.
+    blocks : ndarray or None
+        Rows of one number share an inner fold. By default, those that share an outer one do.
+    scoring_weights : ndarray or None
+        `weights`, without any class weights.
     """
 
     encoder: Encoder
     encoded: Array
     standard: Scaling | None = None
+    derived: Derived | None = None
+    blocks: Array | None = None
+    scoring_weights: Array | None = None
+
+    @property
+    def inner_groups(self) -> Array:
+        return self.folds.rows.ties if self.blocks is None else self.blocks
+
+    def with_derived(self, derived: Derived | None) -> Self:
+        if derived is None:
+            return self
+        encoded = np.vstack([self.encoded, derived.crossfitted[:, self.folds.rows.indices]])
+        return replace(self, encoder=derived.encoder, encoded=encoded, derived=derived)
 
     def targets(self, rows: Array | slice) -> Targets:
         scaling = self.standard or self.scaling
@@ -47,8 +66,12 @@ class TableProblem(Problem):
 
     def share(self, fold: int) -> FoldFeatures:
         rows, rng = self.folds.splits[fold][0], np.random.default_rng([self.seed, fold])
-        ties = self.folds.rows.ties[rows]
-        return FoldFeatures.learn(self.encoder, self.encoded, rows, self.targets(rows), rng, ties)
+        encoded, groups, targets = self.encoded, self.inner_groups[rows], self.targets(rows)
+        if self.derived is not None:
+            inner = inner_folds(groups, rng)
+            own = self.derived.of_fold(self.folds.rows.indices, rows, targets.weights, inner)
+            encoded = np.vstack([encoded[: -len(own)], own])
+        return FoldFeatures.learn(self.encoder, encoded, rows, targets, rng, groups)
 
 
 @dataclass(frozen=True)
@@ -69,11 +92,12 @@ class EncodedEntry(Entry):
         assert isinstance(problem, TableProblem)
         rows, view = problem.folds.splits[fold][part], shared.views[self.model.smooth]
         if part:
-            features = view.features(padded(problem.encoded.take(rows, axis=1)))[:, : len(rows)]
+            features = view.features(padded(shared.encoded.take(rows, axis=1)))[:, : len(rows)]
         else:
-            features = shared.own_rows(view, problem.encoded, rows)
-        targets = problem.targets(rows)
-        return Rows(features.T, targets.y, targets.weights, targets.loss)
+            features = shared.own_rows(view, rows)
+        targets, signs = problem.targets(rows), np.zeros(view.width, np.int8)
+        signs[: len(view.direct)] = problem.encoder.signs(view.direct)
+        return FeatureRows(features.T, targets.y, targets.weights, targets.loss, signs)
 
     def to_blend(self, problem: Problem, fold: int, prediction: Array) -> Array:
         return prediction

@@ -12,7 +12,9 @@ from distspace.losses.classification import OnLogit, OnLogits
 from distspace.losses.links import Linked
 from distspace.predictive.calibration import order_statistics
 from distspace.support.arrays import Array
+from distspace.tables.exposure import checked_exposure, to_rates
 from distspace.tables.limits import MAX_CLASSES, check_size
+from distspace.tables.ranking import Ranking, rank_rarest
 from distspace.tables.schema.cells import is_missing
 
 
@@ -25,6 +27,7 @@ class Assessment(NamedTuple):
     residuals: Array
     diagnostic: Array
     doubts: Array | None = None
+    ranking: Ranking | None = None
 
 
 class Task(ABC):
@@ -32,14 +35,25 @@ class Task(ABC):
 
     Attributes
     ----------
+    totals : ndarray
+        The targets as given. `y` is these over any `exposure`.
     outputs : tuple of int
         The shape of one row's prediction.
     """
 
     y: Array
+    totals: Array
     loss: Loss
     outputs: tuple[int, ...]
     labels: tuple[Any, ...] = ()
+    exposure: Array | None = None
+
+    def usable(self, weights: Array) -> Array:
+        """`weights`, with none for a row of no exposure."""
+        weights = weights if self.exposure is None else weights * (self.exposure > 0)
+        if not weights.any():
+            raise ValueError("exposure is zero for every row that has weight")
+        return weights
 
     def class_factors(self, weights: Array) -> Array | None:
         """What each row's weight is multiplied by, if anything."""
@@ -59,7 +73,11 @@ class Regression(Task):
     """`y` is finite float64, of shape (N,) or (N, outputs)."""
 
     def __init__(
-        self, y: Array, loss: str | Loss | None = None, quantile: float | None = None
+        self,
+        y: Array,
+        loss: str | Loss | None = None,
+        quantile: float | None = None,
+        exposure: Any = None,
     ) -> None:
         if quantile is not None and loss not in (None, Quantile.name):
             raise ValueError(
@@ -71,7 +89,9 @@ class Regression(Task):
         check_size("outputs", y[0].size, MAX_CLASSES)
         if np.abs(y).max() > 1e150:
             raise ValueError("y holds a value beyond 1e150, whose square is not a number")
-        self.y, self.outputs = self.loss.checked_targets(y, y.shape[1:]), y.shape[1:]
+        self.totals, self.outputs = self.loss.checked_targets(y, y.shape[1:]), y.shape[1:]
+        self.exposure = None if exposure is None else checked_exposure(exposure, len(y))
+        self.y = to_rates(self.totals, self.exposure)
 
     def calibrate(
         self, link: Loss, y: Array, prediction: Array, weights: Array, may_shift: bool
@@ -122,7 +142,7 @@ class Classification(Task):
         cells = y.tolist()
         self.labels, self.class_weight = _labels(cells), class_weight
         codes = {label: code for code, label in enumerate(self.labels)}
-        self.y = np.array([codes[cell] for cell in cells])
+        self.y = self.totals = np.array([codes[cell] for cell in cells])
         self.loss = _class_loss(loss, len(self.labels))
         self.outputs = (len(self.labels),) if self.loss.takes_labels else ()
 
@@ -156,6 +176,7 @@ class Classification(Task):
             residuals=np.zeros((0, 0)),
             diagnostic=_binned_means(claim, outcome, weights, bins=10),
             doubts=order_statistics(-answers[np.arange(len(y)), y], weights),
+            ranking=rank_rarest(y, answers, weights),
         )
 
 

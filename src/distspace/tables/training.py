@@ -11,23 +11,25 @@ from distspace.fitting.clock import Clock
 from distspace.fitting.driver import Crossfit, Runner
 from distspace.fitting.folds import Folds, Splitter, draw_seed
 from distspace.fitting.members import name_models
+from distspace.losses.rates import LogLink
 from distspace.losses.rescaling import rescale
-from distspace.mixture import Mixture
-from distspace.models.components import Union
 from distspace.models.tabular.base import TabularModel
-from distspace.models.tabular.views import Member
 from distspace.support.arrays import Array, checked_sample_weight
 from distspace.support.progress import progress_bar
 from distspace.support.threads import thread_count
+from distspace.tables.adjusting import match_total, shifted
 from distspace.tables.fitted import FittedTable, to_answers
-from distspace.tables.forward import Forward, TimeCut, cut_in_time
+from distspace.tables.held_out import HeldOut, held_prediction
 from distspace.tables.preparation import Prepared
 from distspace.tables.presets import blend_policy, fold_counts, preset_models
 from distspace.tables.problem import TableProblem
+from distspace.tables.roles import Roles
 from distspace.tables.schema.frames import take_rows
 from distspace.tables.schema.inference import Inferred, infer_table
-from distspace.tables.spread import HeldOut, Spread, fit_spreads
+from distspace.tables.spreading import fit_spreads
 from distspace.tables.tasks import Task
+from distspace.tables.time.timeline import Timeline, dated
+from distspace.tables.time.validation import forward_of_folds, validate_forward
 
 SAMPLE_ROWS = 300  # that are kept for the importances of a model that reads the table itself
 
@@ -41,6 +43,9 @@ def fit_table(
     effort: str = "balanced",
     models: Any = None,
     categorical: Any = None,
+    text: Any = None,
+    time: Any = None,
+    monotone: Any = None,
     distribution: bool = True,
     cv: Any = None,
     repeats: str = "auto",
@@ -57,54 +62,77 @@ def fit_table(
         raise ValueError("time_limit must be a positive number of seconds, not 0")
     clock, policy = Clock(time_limit, "time_limit"), blend_policy(effort)
     jobs, seed = thread_count(n_jobs), draw_seed(random_state)
-    inferred = table if isinstance(table, Inferred) else infer_table(table, categorical)
+    inferred = table if isinstance(table, Inferred) else infer_table(table, categorical, text)
     if len(task.y) != inferred.values.shape[1]:
         raise ValueError(f"X has {inferred.values.shape[1]} rows, but y has {len(task.y)}")
-    weights = checked_sample_weight(sample_weight, len(task.y))
+    weights = task.usable(checked_sample_weight(sample_weight, len(task.y)))
     factors = task.class_factors(weights)
-    weighted = sample_weight is not None or factors is not None
+    weighted = sample_weight is not None or factors is not None or task.exposure is not None
     named = None if models is None else name_models(models, task.labels, weighted)
+    roles = Roles.of(inferred.schema, text, time, monotone)
+    roles.check(inferred, weights, task.loss, named or ())
     only_encoded = all(isinstance(model, TabularModel) for _, model in named or ())
     may_warp = all(model.follows_link for _, model in named or ())
 
-    splitter = Splitter.of(cv, table, task.y, task.labels, weights, groups, repeats)
-    data = Prepared.of(inferred, splitter, seed, partial(fold_counts, effort), averaged=True)
+    splitter = Splitter.of(cv, table, task.totals, task.labels, weights, groups, repeats)
+    if roles.time is not None and (groups is not None or splitter.given is not None):
+        raise ValueError("time holds out the later rows, so it takes no groups and no splitter")
+    counts = partial(fold_counts, effort)
+    data = Prepared.of(inferred, splitter, seed, counts, True, roles, task.exposure)
     del inferred
     rows = data.growing.rows
     task.loss = task.loss.with_width(task.y[rows.indices], rows.scaled_weights())
 
     def pose(folds: Folds) -> TableProblem:
-        if factors is not None:
-            weighed = replace(folds.rows, weights=folds.rows.weights * factors[folds.rows.indices])
-            folds = folds._replace(rows=weighed)
+        own = folds.rows.scaled_weights()
+        folds = folds if factors is None else folds.times(factors)
         given = task.y[folds.rows.indices], folds.rows.scaled_weights(), task.outputs
         scaling = task.loss.standardise(*given, may_warp) or rescale(task.loss, *given)
-        return data.pose(folds, scaling, clock)
+        return data.pose(folds, scaling, clock, scoring_weights=own)
 
-    problem = pose(data.growing)
-    trial = problem if data.scoring is data.growing else pose(data.scoring)
-    cut = cut_in_time(data.encoder.columns, data.values, problem.folds)
-    stand_ins, outputs = data.release(problem), len(task.labels) or task.y[0].size
+    problem, trend, values = pose(data.growing), None, data.distinct_values()
+    stand_ins = data.stand_ins(problem, values)
+    if roles.time is None:
+        problem, timelines = data.derive(problem), dated(data.encoder.columns, values)
+        trial = problem if data.scoring is data.growing else pose(data.scoring)
+    else:
+        timeline = Timeline.ordering(roles.time, data.encoder.columns, values, splitter.count)
+        trended = only_encoded and roles.time not in roles.monotone
+        problem, trial, trend = timeline.pose(problem, values, trended, data.derive)
+    values = data.with_texts(values) if isinstance(task.loss, LogLink) else np.zeros(0)
+    data.release()
+
+    outputs = len(task.labels) or task.y[0].size
     if named is None:
-        presets = preset_models(effort, data.size, data.varying_columns, outputs)
-        named = [(model.name, model) for model in presets]
+        size = data.size, data.varying_columns, outputs
+        named = [
+            (model.name, model) for model in preset_models(effort, *size, bool(roles.monotone))
+        ]
     loss = problem.scaling.link if may_warp else task.loss
     entries = data.enter(named, table, task.y, loss, outputs)
     with progress_bar("Fitting", verbose) as report:
-        crossfit = Crossfit.run(problem, entries, policy, Runner(jobs, report))
-        scored = crossfit if trial is problem else crossfit.repeat_on(trial, Runner(jobs))
+        if roles.time is None:
+            final = blended = Crossfit.run(problem, entries, policy, Runner(jobs, report))
+            scored = final if trial is problem else final.repeat_on(trial, Runner(jobs))
+        else:  # half of any time limit is kept for the models that learn from every row
+            trial = replace(trial, clock=Clock(clock.seconds_left() / 2))
+            scored = blended = Crossfit.run(trial, entries, policy, Runner(jobs, report))
+            final = blended.repeat_on(problem, Runner(jobs))
 
-    mixture, shares = crossfit.mixture(), crossfit.blend.shares()
-    scalable = sum(share for number, share in shares.items() if entries[number].scalable)
-    y, own = _held_out(crossfit, data.growing, task.y)
-    link, shift = task.calibrate(problem.scaling.link, y, crossfit.prediction(), own, scalable > 0)
-    y, own = _held_out(scored, data.scoring, task.y)
-    answers = to_answers(scored.prediction() + shift, link, task.labels)
-    families = crossfit.weights_by_name()
+    scalable = sum(s for number, s in final.blend.shares().items() if entries[number].scalable)
+    held = HeldOut.of(blended, task, held_prediction(blended))
+    given = held.rates, held.answers, held.weights
+    link, shift = task.calibrate(problem.scaling.link, *given, scalable > 0 and trend is None)
+
+    def hold_out(crossfit: Crossfit) -> HeldOut:
+        answers = to_answers(held_prediction(crossfit) + shift, link, task.labels)
+        return HeldOut.of(crossfit, task, answers)
+
+    held, families = hold_out(scored), final.weights_by_name()
     some = np.sort(rows.indices)[:: -(-len(rows.indices) // SAMPLE_ROWS)]
     fitted = FittedTable(
-        encoder=data.encoder,
-        mixture=_shift(mixture, shift / scalable) if shift.any() else mixture,
+        encoder=problem.encoder,
+        mixture=shifted(final.mixture(), shift),
         loss=link,
         labels=task.labels,
         families=tuple(families),
@@ -112,55 +140,22 @@ def fit_table(
         stand_ins=stand_ins,
         scored_by=task.loss,
         sample=None if only_encoded else take_rows(table, some),
-        **task.assess(y, answers, own)._asdict(),
+        trend=trend,
+        exposed=task.exposure is not None,
+        **held.assess(task)._asdict(),
     )
-    held = _with_features(scored, y, answers, own)
+    if isinstance(task.loss, LogLink) and scalable:
+        fitted = match_total(fitted, values, table, task.y, rows, jobs)
     if distribution and not task.labels:
-        ys, own = task.y[rows.indices].reshape(len(rows.indices), -1), rows.scaled_weights()
-        fitted = replace(
-            fitted, spreads=fit_spreads(held, data.encoder, ys, own, seed, clock, jobs)
-        )
-    if cut is not None and clock.seconds_left():
-        ahead = crossfit.repeat_on(replace(problem, folds=cut.folds), Runner(jobs))
-        y, own = _held_out(ahead, data.growing, task.y)
-        foreseen = to_answers(ahead.prediction() + shift, link, task.labels)
-        later = _with_features(ahead, y, foreseen, own)
-        growth = np.zeros(0) if task.labels else _growth(cut, fitted.spreads, held, later)
-        scores = task.assess(y, foreseen, own)[:3]
-        forward = Forward(cut.column, cut.last, float(cut.ahead.max()), growth, *scores)
-        fitted = replace(fitted, forward=forward)
-    folds = trial.folds
-    if not folds.complete or len(scored.shared) < len(folds.splits):
-        return fitted, None
-    by_row = np.full((len(folds.rows.indices) + 1, *answers.shape[1:]), np.nan)
-    by_row[scored.held_out] = answers
-    return fitted, by_row[folds.rows.owners]  # −1, for a row of no weight, is the NaN at the end
-
-
-def _held_out(crossfit: Crossfit, folds: Folds, y: Array) -> tuple[Array, Array]:
-    """The user's targets and weights for the blend's rows. A score ignores class weights."""
-    held = crossfit.held_out
-    return y[folds.rows.indices[held]], folds.rows.scaled_weights()[held]
-
-
-def _with_features(crossfit: Crossfit, y: Array, answers: Array, weights: Array) -> HeldOut:
-    problem, held = crossfit.problem, crossfit.held_out
-    assert isinstance(problem, TableProblem)
-    by_output = y.reshape(len(y), -1), answers.reshape(len(y), -1)
-    return HeldOut(problem.encoded, held, *by_output, weights, problem.folds.rows.ties[held])
-
-
-def _growth(cut: TimeCut, spreads: tuple[Spread, ...], usual: HeldOut, later: HeldOut) -> Array:
-    usual = usual.thinned(np.random.default_rng(0))
-    outputs = zip(usual.misses(spreads).T, later.misses(spreads).T, strict=True)
-    return np.array([cut.growth(own, usual.weights, new, later.weights) for own, new in outputs])
-
-
-def _shift(mixture: Mixture, amount: Array) -> Mixture:
-    """`mixture`, with `amount` added to the components that can take it."""
-    assert isinstance(mixture.components, Union)
-    parts = (
-        replace(part, offset=np.asarray(part.offset + amount)) if isinstance(part, Member) else part
-        for part in mixture.components.parts
-    )
-    return replace(mixture, components=Union(tuple(parts)))
+        chosen = roles.time is not None or splitter.given is not None
+        spreads = fit_spreads(held, task, rows, chosen, trend is None, clock, jobs)
+        fitted = replace(fitted, spreads=spreads)
+    if roles.time is not None:
+        fitted = replace(fitted, forward=forward_of_folds(timeline, fitted, held))
+    else:  # of several dates, the one along which the table changes most
+        cuts = (own for own in timelines if clock.seconds_left())
+        later = ((own, hold_out(final.repeat_on(own.cut(problem), Runner(jobs)))) for own in cuts)
+        forwards = [validate_forward(own, fitted, task, held, rows) for own, rows in later]
+        fitted = replace(fitted, forward=max(forwards, key=lambda own: own.error, default=None))
+    complete = trial.folds.complete and len(scored.shared) == len(trial.folds.splits)
+    return fitted, held.by_row() if complete else None

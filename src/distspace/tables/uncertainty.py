@@ -1,44 +1,72 @@
 """A fitted regression's distributions and intervals, for rows that it has read and predicted."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
 
-from distspace.predictive.calibration import check_level, conformal_bound
+from distspace.predictive.calibration import check_coverage, check_level, conformal_bound
 from distspace.predictive.distribution import PredictiveDistribution
 from distspace.predictive.marginal import Marginal
 from distspace.support.arrays import Array, blocks
 from distspace.support.threads import thread_map
-from distspace.tables.components import CHUNK_ENTRIES, CHUNK_ROWS, SPARSE_ROWS
-from distspace.tables.encoding.unknowns import commonest_for_unknown
+from distspace.tables.components import CHUNK_ENTRIES, CHUNK_ROWS, dense_parts
+from distspace.tables.encoding.unknowns import average_over_unknown, commonest_for_unknown
+from distspace.tables.exposure import to_totals
 from distspace.tables.fitted import FittedTable
 from distspace.tables.schema.reading import read_table
 
-Predicted = tuple[Array, Array]  # a table's values, (columns, N), and its predictions
+DRAWS = 12  # of the values that a row lacks; a variance needs fewer than a mean
 
 
-def read_and_predict(fitted: FittedTable, table: Any, n_jobs: int | None) -> Iterator[Predicted]:
+class Predicted(NamedTuple):
+    """A table's `values`, (columns, N), and its predictions for a unit of any `exposure`."""
+
+    values: Array
+    rates: Array
+    exposure: Array | None = None
+
+    @property
+    def totals(self) -> Array:
+        return to_totals(self.rates, self.exposure)
+
+    def take(self, rows: slice) -> "Predicted":
+        exposure = None if self.exposure is None else self.exposure[rows]
+        return Predicted(self.values[:, rows], self.rates[rows], exposure)
+
+
+def read_and_predict(
+    fitted: FittedTable, table: Any, exposure: Array | None, jobs: int | None
+) -> Iterator[Predicted]:
     """The whole table at once, unless it is sparse."""
-    spans = blocks(table.shape[0], 1, SPARSE_ROWS)
-    for part in (table[rows] for rows in spans) if issparse(table) else [table]:
+    for rows, part in dense_parts(table):
         values = read_table(part, fitted.schema)
-        yield (
-            values,
-            (
-                fitted.answers_at(values, n_jobs)
-                if fitted.all_encoded
-                else fitted.answers(part, n_jobs)
-            ),
+        rates = (
+            fitted.answers_at(values, jobs) if fitted.all_encoded else fitted.answers(part, jobs)
         )
+        yield Predicted(values, rates, None if exposure is None else exposure[rows])
 
 
-def _stretch(fitted: FittedTable, values: Array, prediction: Array) -> Array:
+def _stretch(fitted: FittedTable, predicted: Predicted) -> Array:
     """The factor on each row's spread, (N, outputs)."""
     if fitted.forward is None:
-        return np.full((len(prediction), prediction[0].size), fitted.widening)
-    return fitted.widening * fitted.forward.stretch(values)
+        return np.ones((len(predicted.rates), predicted.rates[0].size))
+    return fitted.forward.stretch(predicted.values)
+
+
+def _doubt(fitted: FittedTable, predicted: Predicted) -> Array:
+    """The mean square by which the values that a row lacks could move it, (N, outputs)."""
+    rates = predicted.rates.reshape(len(predicted.rates), -1)
+    doubt, stand_ins = np.zeros(rates.shape), (*fitted.stand_ins, *fitted.encoder.never_missing)
+    rows = np.flatnonzero(np.any([own.marks(predicted.values) for own in stand_ins], axis=0))
+    if len(rows) and fitted.all_encoded:
+
+        def squares(known: Array, own: Array | slice) -> Array:
+            answers = fitted.answers_at(known, 1).reshape(-1, rates.shape[1])
+            return np.asarray((answers - rates[rows[own]]) ** 2)
+
+        doubt[rows] = average_over_unknown(squares, stand_ins, predicted.values[:, rows], DRAWS)
+    return doubt
 
 
 def _by_chunk(
@@ -50,22 +78,19 @@ def _by_chunk(
     """`ask` of each chunk's marginals, which are too large to hold for a long table."""
     if not fitted.spreads:
         raise ValueError(
-            "this model has no distribution for each row; fit it again with distribution=True, "
-            "on a table of ten or more distinct rows"
+            "this model has no distribution for each row: it was fitted with distribution=False "
+            "(--no-distribution), held out under ten rows, or was saved in format 1; fit it again"
         )
 
     def of_chunk(rows: slice) -> Any:
-        values, prediction = predicted[0][:, rows], predicted[1][rows]
+        values, rates, exposure = chunk = predicted.take(rows)
         encoded = fitted.encoder.encode(commonest_for_unknown(fitted.stand_ins, values))
-        centres, stretches = (
-            prediction.reshape(len(prediction), -1),
-            _stretch(fitted, values, prediction),
-        )
-        outputs = zip(fitted.spreads, centres.T, stretches.T, strict=True)
-        return ask([own.marginal(own.locate(encoded, centre), k) for own, centre, k in outputs])
+        by_output = rates.reshape(len(rates), -1), _stretch(fitted, chunk), _doubt(fitted, chunk)
+        outputs = zip(fitted.spreads, *(own.T for own in by_output), strict=True)
+        return ask([own.predict(encoded, rate, exposure, *rest) for own, rate, *rest in outputs])
 
-    size = min(CHUNK_ROWS // 2, CHUNK_ENTRIES // (len(predicted[0]) + len(fitted.spreads)))
-    return thread_map(of_chunk, blocks(len(predicted[1]), 1, max(size, 32)), jobs)
+    size = min(CHUNK_ROWS // 2, CHUNK_ENTRIES // (len(predicted.values) + len(fitted.spreads)))
+    return thread_map(of_chunk, blocks(len(predicted.rates), 1, max(size, 32)), jobs)
 
 
 def distribution(
@@ -75,39 +100,41 @@ def distribution(
     for part in parts:
         chunks += _by_chunk(fitted, part, list, n_jobs)
     marginals = [Marginal.join(own, n_jobs) for own in zip(*chunks, strict=True)]
-    return PredictiveDistribution(marginals, part[1].shape[1:])
+    return PredictiveDistribution(marginals, part.rates.shape[1:])
 
 
-def quantiles(fitted: FittedTable, predicted: Predicted, levels: Array, jobs: int | None) -> Array:
-    """Along a new last axis."""
-    check_level("a quantile's level", levels)
-
-    def ask(marginals: list[Marginal]) -> Array:
-        points = np.broadcast_to(levels, (len(marginals[0].centre), len(levels)))
-        return np.stack([own.ppf(points) for own in marginals], axis=1)
-
-    return np.concatenate(_by_chunk(fitted, predicted, ask, jobs)).reshape(*predicted[1].shape, -1)
-
-
-def intervals(
-    fitted: FittedTable, predicted: Predicted, coverage: float, jobs: int | None
+def bounds(
+    fitted: FittedTable,
+    predicted: Predicted,
+    coverage: float | None,
+    levels: Array,
+    jobs: int | None,
 ) -> Array:
-    """Along a new last axis. With no distributions, one width goes around the predictions."""
-    check_level("coverage", coverage)
-    prediction = predicted[1]
-    if not fitted.spreads:
-        reach = conformal_bound(fitted.residuals, coverage) * _stretch(fitted, *predicted)
-        return np.asarray(prediction[..., None] + reach.reshape(*prediction.shape, 1) * [-1, 1])
+    """Along a new last axis: the ends of the interval of any `coverage`, and then the quantiles.
+
+    With no distributions, an interval of one width goes around the predictions.
+    """
+    check_level("a quantile's level", levels)
+    shape = predicted.rates.shape
+    if coverage is not None:
+        check_coverage(coverage)
+        if not fitted.spreads and not len(levels):
+            reach = conformal_bound(fitted.residuals, coverage) * _stretch(fitted, predicted)
+            return np.asarray(predicted.totals[..., None] + reach.reshape(*shape, 1) * [-1, 1])
 
     def ask(marginals: list[Marginal]) -> Array:
-        return PredictiveDistribution(marginals, prediction.shape[1:]).interval(coverage)
+        rows = PredictiveDistribution(marginals, (len(marginals),))
+        parts = [] if coverage is None else [rows.interval(coverage)]
+        if len(levels):
+            parts.append(np.stack([own.quantiles(levels) for own in marginals], axis=1))
+        return np.concatenate(parts, axis=-1)
 
-    return np.concatenate(_by_chunk(fitted, predicted, ask, jobs))
+    return np.concatenate(_by_chunk(fitted, predicted, ask, jobs)).reshape(*shape, -1)
 
 
 def sets(fitted: FittedTable, probabilities: Array, coverage: float) -> Array:
     """Marks each class that is as likely as the true one was in `coverage` of the held-out rows."""
-    check_level("coverage", coverage)
+    check_coverage(coverage)
     if fitted.doubts is None:
         raise ValueError("this model's file holds no calibration for sets; fit it again")
     least = -conformal_bound(fitted.doubts, coverage)

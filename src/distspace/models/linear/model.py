@@ -37,6 +37,8 @@ class Linear(TabularModel):
 
     penalties: tuple[float, ...] = (300.0, 20.0, 1.0, 0.001)
 
+    can_be_monotone = True
+
     def __post_init__(self) -> None:
         penalties = np.sort(np.array(self.penalties, float).ravel())[::-1]
         if not (len(penalties) and 0 < penalties[-1] <= penalties[0] < np.inf):
@@ -45,10 +47,21 @@ class Linear(TabularModel):
 
     def grow(self, train: Features, held: Features, fold: Fold) -> Iterator[Stage]:
         inputs, held_inputs = (network_inputs(f.values, NONE_PERIODIC) for f in (train, held))
-        for coefficients in ridge_path(inputs, train.targets, self.penalties):
+        for coefficients in self._path(inputs, train):
             layer = coefficients.T
             fit = Networks((len(inputs) - 1, len(layer)), layer.reshape(1, -1), NONE_PERIODIC)
             yield held.stage(fit, np.ones(1), layer @ held_inputs)
+
+    def _path(self, inputs: Array, train: Features) -> Iterator[Array]:
+        """A feature whose slope has the wrong sign is left out, and the others are fitted again."""
+        signs = np.append(train.signs, 0)[:, None]
+        path = ridge_path(inputs, train.targets, self.penalties)
+        for penalty, slopes in zip(self.penalties, path, strict=True):
+            kept, coefficients = np.ones(len(inputs), bool), slopes
+            while (wrong := (signs * coefficients < 0).any(axis=1)).any():
+                kept, coefficients = kept & ~wrong, np.zeros_like(slopes)
+                coefficients[kept] = next(ridge_path(inputs[kept], train.targets, [penalty]))
+            yield coefficients
 
     def combine(self, stages: Sequence[Stage], weights: Array) -> tuple[Components, Array]:
         """A blend of linear models is one linear model."""

@@ -15,19 +15,21 @@ from distspace.support.stored import stored
 class Located:
     """Rows with a `centre` and a `scale` each, and their `features`, (F, N) float32.
 
-    Rows to train on also have their targets, `y`, from which `z` could give back no point mass.
+    Rows to train on also have the targets of the fixed bins, `y`, and of the relative ones, `z`.
+    Mass beyond their `ends` counts as lying on them.
     """
 
     features: Array
     centre: Array
     scale: Array
     y: Array | None = None
+    z: Array | None = None
+    ends: Array | None = None
 
     def __getitem__(self, rows: Array | slice) -> "Located":
-        features, y = np.ascontiguousarray(self.features[:, rows]), self.y
-        return Located(
-            features, self.centre[rows], self.scale[rows], None if y is None else y[rows]
-        )
+        y, z = (None if own is None else own[rows] for own in (self.y, self.z))
+        features = np.ascontiguousarray(self.features[:, rows])
+        return Located(features, self.centre[rows], self.scale[rows], y, z, self.ends)
 
 
 @stored("table/bins")
@@ -138,13 +140,15 @@ class Histograms(Components):
     def at_thresholds(self, histograms: Array, X: Located) -> Array:
         """The distribution function of `z` that these histograms give, (N, thresholds)."""
         sums, edges = self.bins.cumulate(histograms), self.bins.edges
-        points = self.thresholds[None]
-        if not self.bins.relative:
-            points = X.centre[:, None] + X.scale[:, None] * points
+        targets = X.centre[:, None] + X.scale[:, None] * self.thresholds
+        points = self.thresholds[None] if self.bins.relative else targets
         place = np.interp(points, edges, np.arange(len(edges)))
         low = place.astype(np.intp).clip(max=len(self.bins) - 1)
         below, above = (np.take_along_axis(sums, low + step, axis=1) for step in (0, 1))
-        return np.asarray(below + (place - low) * (above - below))
+        shares: Array = below + (place - low) * (above - below)
+        if X.ends is not None:
+            shares[targets < X.ends[0]], shares[targets >= X.ends[1]] = 0, 1
+        return shares
 
     def mean(self, weights: Array, X: Located) -> Array:
         histograms = np.zeros((len(X.centre), len(self.bins)), np.float32)

@@ -34,7 +34,7 @@ class Neighbours(Model):
     thread_safe = True
 
     def grow(self, rows: Rows, rng: np.random.Generator) -> Histograms:
-        X, targets = rows.X, rows.y if self.bins.relative else rows.X.y
+        X, targets = rows.X, rows.X.z if self.bins.relative else rows.X.y
         assert isinstance(rows.loss, CRPS)
         weights = (rows.weights / rows.weights.mean()).clip(1e-12).astype(np.float32)
         # Cosines of a target's rank tell apart its location, spread, skew and tails.

@@ -27,16 +27,25 @@ def output_factor(outputs: int) -> float:
     return 1.5 if outputs > 8 else 1.0
 
 
+@dataclass(frozen=True, eq=False)
+class FeatureRows(Rows):
+    """With int8 `signs`: 1 for each feature that scores must rise with, −1 to fall, or else 0."""
+
+    signs: Array
+
+
 @dataclass(frozen=True)
 class Features:
     """Some rows of a fold, feature-major."""
 
     values: Array
     targets: Targets
+    signs: Array
 
     @classmethod
     def of(cls, rows: Rows, constant: Array) -> Self:
-        return cls(rows.X.T, Targets(rows.loss, rows.y, rows.weights, constant))
+        signs = rows.signs if isinstance(rows, FeatureRows) else np.zeros(rows.X.shape[1], np.int8)
+        return cls(rows.X.T, Targets(rows.loss, rows.y, rows.weights, constant), signs)
 
     def stage(self, components: Components, weights: Array, scores: Array, **rule: Any) -> Stage:
         """The stage that has these `scores` on these held-out rows."""
@@ -52,9 +61,12 @@ class TabularModel(Model):
     ----------
     smooth : bool
         It reads standardised values; otherwise ranks, in [0, 1].
+    can_be_monotone : bool
+        Every component that it grows obeys the features' `signs`.
     """
 
     smooth: ClassVar[bool] = True
+    can_be_monotone: ClassVar[bool] = False
     follows_link = True
     thread_safe = True
 

@@ -8,6 +8,7 @@ import numpy as np
 from distspace.models.tabular.targets import Targets
 from distspace.models.trees.components import SoftTrees, add_trees, leaf_sums
 from distspace.models.trees.histograms import SplitSettings, fill_bins
+from distspace.models.trees.monotone import MonotoneTrees, order_leaves
 from distspace.models.trees.splits import search_tree
 from distspace.support.arrays import Array
 from distspace.support.compiled import kernel
@@ -23,11 +24,12 @@ class Booster:
     """One fold's trees so far. On a tall table they take turns over batches of its rows."""
 
     def __init__(
-        self, model: Any, features: Array, targets: Targets, rng: np.random.Generator
+        self, model: Any, features: Array, targets: Targets, rng: np.random.Generator, signs: Array
     ) -> None:
-        self.model, self.rng = model, rng
+        self.model, self.rng, self.signs = model, rng, signs
         (width, rows), outputs = features.shape, targets.offset.size
-        self.trees = SoftTrees.blank(width, model.max_trees, model.leaves, outputs)
+        kind = MonotoneTrees if signs.any() else SoftTrees
+        self.trees = kind.blank(width, model.max_trees, model.leaves, outputs)
         lanes, count = 2 if outputs == 1 else 4, -(-rows // model.batch_rows)
         spans = [slice(first, None, count) for first in range(count)]
         self.batches = [_Batch(features[:, span], targets.take(span), lanes) for span in spans]
@@ -37,6 +39,7 @@ class Booster:
             np.empty((model.leaves, columns, model.bins, lanes), np.float32),
             rng.triangular(-1, 0, 1, 4096).astype(np.float32),
             rng.integers(2**63, size=1, dtype=np.uint64),
+            signs,
         )
         unit, shares = targets.unit_curvature(), (model.subsample, model.column_share)
         self.search = SplitSettings(
@@ -47,6 +50,7 @@ class Booster:
         loss, trees = self.batches[0].targets.loss, self.trees
         # The quadratic model of any other loss is soon out of date.
         run = count if loss.quadratic and len(self.batches) == 1 else 2 - count % 2
+        run = 1 if self.signs.any() else run
         largest = np.inf if loss.of_residual else LARGEST_STEP
         for start in range(first, first + count, run):
             batch = next(self.turns)
@@ -58,16 +62,19 @@ class Booster:
             search = self.search._replace(bin_shift=batch.shift)
             workspace = batch.bins, batch.moments, *self.workspace
             arrays = batch.features, batch.derivatives, self._blends(run), workspace
-            batch.scores += _boost(
-                trees.splits,
-                trees.values,
-                start,
-                *arrays,
-                search,
-                self.model.learning_rate,
-                largest,
-            )
-            batch.trees_seen = start + run
+            rate = self.model.learning_rate
+            change = _boost(trees.splits, trees.values, start, *arrays, search, rate, largest)
+            if self.signs.any() and self.signs[trees.features[start]].any():
+                self._make_monotone(start, batch)  # which then catches up with the new values
+            else:
+                batch.scores += change
+                batch.trees_seen = start + run
+
+    def _make_monotone(self, tree: int, batch: "_Batch") -> None:
+        splits, values = self.trees.splits, self.trees.values[tree]
+        curvatures = batch.derivatives[len(values) :]
+        mass = leaf_sums(splits, tree, batch.features, curvatures) + self.search.ridge
+        order_leaves(splits, tree, self.signs, self.model.symmetric, values, mass)
 
     def _blends(self, count: int) -> Array:
         """Many outputs share a tree, which is searched for on three random blends of them."""
@@ -115,7 +122,7 @@ def _boost(
     `derivatives` holds each output's gradient, then each one's curvature. A leaf's value is the
     Newton step `−Σ share·g / (Σ share·h + λ)`.
     """
-    bins, moments, histograms, shifts, state = workspace
+    bins, moments, histograms, shifts, state, signs = workspace
     outputs, rows = len(derivatives) // 2, features.shape[1]
     total, change = np.zeros((outputs, rows), np.float32), np.zeros((outputs, rows), np.float32)
     blended, one = np.zeros(rows, np.float32), np.ones(1, np.float32)
@@ -128,7 +135,7 @@ def _boost(
                     blended[i] += factor * derivatives[source, i]
             for i in range(len(moments)):
                 moments[i, lane], blended[i] = blended[i], 0
-        search_tree(splits, tree, features, bins, moments, search, histograms, shifts, state)
+        search_tree(splits, tree, features, bins, moments, search, histograms, shifts, state, signs)
         sums = leaf_sums(splits, tree, features, derivatives)
         for output in range(outputs):
             for leaf in range(values.shape[2]):

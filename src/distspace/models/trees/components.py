@@ -74,7 +74,7 @@ class SoftTrees(FeatureComponents):
         return len(self.sizes)
 
     def take(self, indices: Array) -> "SoftTrees":
-        return SoftTrees(self.width, *(array[indices] for array in (*self.splits, self.values)))
+        return type(self)(self.width, *(array[indices] for array in (*self.splits, self.values)))
 
     def scores(self, weights: Array, features: Array) -> Array:
         scores = np.zeros((self.outputs, features.shape[1]), f32)

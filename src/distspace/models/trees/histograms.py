@@ -72,11 +72,12 @@ def fill_histogram(
 
 @kernel
 def best_split(
-    histograms: Array, group: Array, search: SplitSettings, state: Array, sums: Array
+    histograms: Array, group: Array, search: SplitSettings, state: Array, sums: Array, signs: Array
 ) -> tuple[float, int, int]:
     """The best (gain, column, first bin on the right) among a random share of the columns.
 
     `sums` is scratch space: (5, bins), for each moment's running sums and then the gains.
+    Along a column whose sign is not zero, a single output's step must have that sign.
     """
     _, columns, bins, lanes = histograms.shape
     ridge, least = f32(search.ridge), f32(search.least_curvature)
@@ -86,6 +87,7 @@ def best_split(
         if uniform(state) * (columns - k) >= wanted:
             continue
         wanted -= 1
+        sign = f32(signs[k] if lanes == 2 else 0)
         for b in range(bins):
             sums[4, b] = 0
         for place in group:
@@ -106,7 +108,9 @@ def best_split(
                     on_right += (g3 - sums[3, b]) * (g3 - sums[3, b])
                 gain = on_left * (right + ridge) + on_right * (left + ridge)
                 gain = gain / ((left + ridge) * (right + ridge)) - unsplit
-                sums[4, b] += gain if (left >= least) & (right >= least) & (gain > 0) else f32(0)
+                rise = sums[1, b] * (right + ridge) - (g1 - sums[1, b]) * (left + ridge)
+                allowed = (left >= least) & (right >= least) & (sign * rise >= 0)
+                sums[4, b] += gain if allowed & (gain > 0) else f32(0)
         # A non-negative float orders like its bits, so one integer maximum finds gain and bin.
         top = np.int32(0)
         for b in range(bins):

@@ -81,6 +81,7 @@ class Trees(TabularModel):
     batch_rows: int = TALL_ROWS
 
     smooth = False
+    can_be_monotone = True
 
     def __post_init__(self) -> None:
         self._require_counts(max_trees=100_000, leaves=256, bins=256)
@@ -110,7 +111,7 @@ class Trees(TabularModel):
             signals = np.arange(rows), targets.residuals(), targets.weights
             kept = rank_by_relevance(2 * features - 1, kept, *signals)[: self.max_columns]
             features, held_features = features[kept], held_features[kept]
-        booster = Booster(self, features, targets, fold.rng)
+        booster = Booster(self, features, targets, fold.rng, train.signs[kept])
         grown, held_features = booster.trees, padded(held_features)
         # Every stage shares these trees, which read all the features, and weighs those so far.
         trees = replace(grown, inputs=width, features=np.zeros_like(grown.features))

@@ -74,18 +74,20 @@ def search_tree(
     histograms: Array,
     shifts: Array,
     state: Array,
+    signs: Array,
 ) -> None:
     """Fill in the splits of `tree`.
 
     `histograms` is scratch space, (leaves, columns a tree, bins, lanes); `shifts` holds a power
-    of two of draws from the unit hat; `state` is the random generator's.
+    of two of draws from the unit hat; `state` is the random generator's; `signs` are the features'
+    monotone directions.
     """
     sizes, parents, split_columns, thresholds, half_widths = splits
     leaves, column_count, bin_count, lanes = histograms.shape
-    columns, chosen = np.empty(column_count, np.uint32), 0
+    columns, own_signs, chosen = np.empty(column_count, np.uint32), signs.copy(), 0
     for column in range(len(features)):
         if uniform(state) * (len(features) - column) < column_count - chosen:
-            columns[chosen] = column
+            columns[chosen], own_signs[chosen] = column, signs[column]
             chosen += 1
     rows, spare, count = np.empty(len(bins), np.uint32), np.empty(len(bins), np.uint32), 0
     for row in range(len(bins)):
@@ -104,7 +106,7 @@ def search_tree(
             if gains[leaf] < 0:
                 group = places[leaf : leaf + together]
                 gains[leaf], ks[leaf], edges[leaf] = best_split(
-                    histograms, group, search, state, sums
+                    histograms, group, search, state, sums, own_signs
                 )
             first = leaf if gains[leaf] > gains[first] else first
         if gains[first] == 0:
@@ -119,7 +121,7 @@ def search_tree(
             for leaf in range(first, first + together):
                 span = rows[starts[leaf] : stops[leaf]]
                 _fill_zoomed(zoomed[leaf - first], x, threshold, moments, span)
-            gain, k, edge = best_split(zoomed, group, search, state, sums)
+            gain, k, edge = best_split(zoomed, group, search, state, sums, signs[column:])
             blur = best_half_width(zoomed, group, k, edge, search, clear_gain) if half_width else 0
             if gain > 0 and blur < HALF_WIDTHS[-1]:
                 threshold += (edge / bin_count - 0.5) * ZOOMED / (bin_count - 1)

@@ -1,5 +1,6 @@
-"""The encoded columns, which every fold shares because no target goes into them."""
+"""The encoded columns, which the folds share."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,7 +10,9 @@ from distspace.fitting.repeats import DistinctRows
 from distspace.support.arrays import Array, blocks, require_array, require_indices
 from distspace.support.names import listed
 from distspace.support.stored import stored
+from distspace.tables.encoding.crosses import Cross
 from distspace.tables.encoding.scales import Scales
+from distspace.tables.encoding.unknowns import StandIns
 from distspace.tables.schema.columns import Column, Schema, warn
 
 MOST_FLAGS = 24  # levels of one category that get a column of their own
@@ -23,10 +26,20 @@ DATE_PERIODS = (0.0, 1.0, 7.0, 365.2425)
 @stored("table/encoder")
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """Four blocks: each signal's rank, each signal's value, flags, and category codes.
+    """Each signal's rank, each signal's value, flags, category codes, and derived features.
 
     A signal is a numeric column, or a date modulo a period. A flag is 1 where a category has one
-    code, or (code −1) where a number or date is missing.
+    code, or (code −1) where a number or date is missing. The derived features are those of the
+    texts and of the `crosses`; each is given squeezed into (0, 1), and then as it is.
+
+    Attributes
+    ----------
+    marginals : ndarray of shape (values, quantiles)
+        Of the values as read, each column sorted alone; the features of some texts.
+    monotone : tuple of (int, int)
+        Each constrained column, with 1 for a rising effect or −1 for a falling one.
+    time : int or None
+        The column that a trend follows. Smooth models would extrapolate it, so do not read it.
     """
 
     schema: Schema
@@ -35,7 +48,10 @@ class Encoder:
     scales: Scales
     flag_sources: Array
     flag_codes: Array
-    marginals: Array  # (columns, quantiles) of the values as read, each column sorted alone
+    marginals: Array
+    crosses: tuple[Cross, ...] = ()
+    monotone: tuple[tuple[int, int], ...] = ()
+    time: int | None = None
 
     def __post_init__(self) -> None:
         require_array("signal_sources", self.signal_sources, np.int64, self.scales.medians.shape)
@@ -44,21 +60,23 @@ class Encoder:
         require_array("flag_codes", self.flag_codes, np.int64, self.flag_sources.shape)
         if np.count_nonzero(self.flag_codes == SENTINEL) != len(self.scales.sentinels):
             raise ValueError("an encoder needs a flag for each sentinel")
-        if np.ndim(self.marginals) != 2 or len(self.marginals) != len(self.columns):
+        if np.ndim(self.marginals) != 2 or len(self.marginals) != len(self.schema.sources):
             raise ValueError("an encoder needs quantiles of each column")
         require_indices("signal_sources", self.signal_sources, len(self.columns))
         require_indices("flag_sources", self.flag_sources, len(self.columns))
+        for cross in self.crosses:
+            require_indices("a cross", cross.columns, len(self.columns))
 
     @property
     def columns(self) -> tuple[Column, ...]:
         return self.schema.columns
 
     @classmethod
-    def fit(cls, schema: Schema, values: Array) -> "Encoder":
+    def fit(cls, schema: Schema, values: Array, monotone: Mapping[int, int]) -> "Encoder":
         signals: list[tuple[int, float]] = []
         flags: list[tuple[int, int]] = []
         for source, (column, cells) in enumerate(zip(schema.columns, values, strict=True)):
-            if column.kind == "category":
+            if column.has_levels:
                 counts = np.bincount(cells.astype(int), minlength=column.other_code + 1)
                 common = np.argsort(-counts, kind="stable")[:MOST_FLAGS]
                 common = common[counts[common] >= max(2, len(cells) // 500)]
@@ -71,46 +89,66 @@ class Encoder:
                 continue
             if missing.any():
                 flags.append((source, -1))
-            for period in DATE_PERIODS if column.kind == "date" else (0.0,):
+            seasonal = column.kind == "date" and source not in monotone
+            for period in DATE_PERIODS if seasonal else (0.0,):
                 known = _phase(cells[~missing], period) if period else cells[~missing]
                 if known.min() < known.max():
                     signals.append((source, period))
         sources, periods = np.array(signals, np.float64).reshape(-1, 2).T.copy()
-        scales = Scales.fit(_signals(values, sources.astype(np.int64), periods))
+        sources = sources.astype(np.int64)
+        ordered = [place for place, (source, _) in enumerate(signals) if source in monotone]
+        scales = Scales.fit(_signals(values, sources, periods), ordered)
         flags += [(signals[signal][0], SENTINEL) for signal in scales.sentinel_signals]
         flagged, codes = np.array(flags, np.int64).reshape(-1, 2).T.copy()
         places = ((np.arange(QUANTILES) + 0.5) / QUANTILES * values.shape[1]).astype(int)
         marginals = np.array([np.sort(cells)[places] for cells in values])
-        return cls(schema, sources.astype(np.int64), periods, scales, flagged, codes, marginals)
+        signs = tuple(monotone.items())
+        return cls(schema, sources, periods, scales, flagged, codes, marginals, monotone=signs)
 
     @cached_property
     def code_sources(self) -> Array:
-        return np.flatnonzero([column.kind == "category" for column in self.columns])
-
-    @cached_property
-    def sources(self) -> Array:
-        """For each encoded column, the column of the table that it comes from."""
-        signals = self.signal_sources
-        return np.concatenate([signals, signals, self.flag_sources, self.code_sources])
+        return np.flatnonzero([column.has_levels for column in self.columns])
 
     @cached_property
     def blocks(self) -> list[Array]:
-        """The encoded columns of ranks, of values, of flags and of codes."""
-        sizes = [len(self.signal_sources)] * 2 + [len(self.flag_sources)]
-        return np.split(np.arange(len(self.sources), dtype=np.int32), np.cumsum(sizes))
+        """The encoded columns of ranks, of values, of flags, of codes and of derived features."""
+        derived = len(self.marginals) - len(self.columns) + sum(len(c.table) for c in self.crosses)
+        sizes = [len(self.signal_sources)] * 2 + [len(self.flag_sources), len(self.code_sources)]
+        return np.split(np.arange(sum(sizes) + 2 * derived, dtype=np.int32), np.cumsum(sizes))
+
+    @cached_property
+    def width(self) -> int:
+        return sum(map(len, self.blocks))
+
+    @cached_property
+    def never_missing(self) -> tuple[StandIns, ...]:
+        """What a gap may hide, in each number or date that had none in training."""
+        complete = np.setdiff1d(self.signal_sources, self.flag_sources[self.flag_codes == -1])
+        octiles, shares = self.marginals[:, QUANTILES // 16 :: QUANTILES // 8], np.full(8, 1 / 8)
+        return tuple(StandIns(own, (), octiles[own], shares) for own in complete.tolist())
 
     def direct_columns(self, smooth: bool) -> Array:
         """The encoded columns that a family reads as they are."""
-        ranks, values, flags, _ = self.blocks
+        ranks, values, flags, _, derived = self.blocks
         if smooth:
-            return np.concatenate([values, flags])
+            trended = (self.signal_sources == self.time) & (self.signal_periods == 0)
+            return np.concatenate([values[~trended], flags, derived[1::2]])
         few = [len(self.columns[source].levels) <= FEW_LEVELS for source in self.flag_sources]
-        return np.concatenate([ranks, flags[np.array(few, bool)]])
+        return np.concatenate([ranks, flags[np.array(few, bool)], derived[::2]])
+
+    def signs(self, columns: Array) -> Array:
+        """The monotone direction of each of these encoded columns, or 0."""
+        signs = np.zeros(len(columns), np.int8)
+        for source, sign in self.monotone:
+            own = np.tile(self.signal_sources == source, 2)
+            signs[np.isin(columns, np.flatnonzero(own))] = sign
+        return signs
 
     def encode(self, values: Array) -> Array:
         """Feature-major float32, from what `read_table` gives."""
-        encoded = np.empty((len(self.sources), values.shape[1]), np.float32)
+        encoded = np.empty((self.width, values.shape[1]), np.float32)
         signals, flags = len(self.signal_sources), len(self.flag_sources)
+        plain = self.width - len(self.blocks[-1])
         for rows in blocks(values.shape[1], len(values)):
             part = values[:, rows]
             scaled = np.empty((2, signals, part.shape[1]), np.float32)
@@ -121,8 +159,19 @@ class Encoder:
             flagged = np.where(codes < 0, np.isnan(cells), cells == codes)
             flagged[self.flag_codes == SENTINEL] = sentinels
             encoded[2 * signals : 2 * signals + flags, rows] = flagged
-            encoded[2 * signals + flags :, rows] = part[self.code_sources]
+            encoded[2 * signals + flags : plain, rows] = part[self.code_sources]
+            if plain < self.width:
+                crossed = (cross.features(part) for cross in self.crosses)
+                encoded[plain:, rows] = in_pairs(np.vstack([part[len(self.columns) :], *crossed]))
         return encoded
+
+
+def in_pairs(derived: Array) -> Array:
+    """Features of about unit size, each as trees read it and then as smooth models do."""
+    pairs = np.empty((2 * len(derived), derived.shape[1]), np.float32)
+    values = np.clip(derived, -6, 6, out=pairs[1::2], casting="same_kind")
+    pairs[::2] = 0.5 + 0.5 * values / np.sqrt(values * values + 2)
+    return pairs
 
 
 def _phase(days: Array, period: float | Array) -> Array:
@@ -137,11 +186,13 @@ def _signals(values: Array, sources: Array, periods: Array) -> Array:
     return signals
 
 
-def report_useless(columns: tuple[Column, ...], values: Array) -> None:
-    """Name the columns from which nothing can be learned."""
+def report_useless(columns: tuple[Column, ...], values: Array, texts: Collection[int]) -> None:
+    """Name the columns from which nothing can be learned. The words of `texts` are read."""
     constant, unique = [], []
-    for column, cells in zip(columns, values, strict=True):
-        if column.kind == "category" and (rare := (cells == column.other_code).sum()):
+    for place, (column, cells) in enumerate(zip(columns, values, strict=True)):
+        if place in texts:
+            continue
+        if column.has_levels and (rare := (cells == column.other_code).sum()):
             known = (cells < column.missing_code).sum()
             unique += [column.name] if rare > 20 * known else []
         elif column.kind != "unused" and cells.min() == cells.max():
@@ -172,7 +223,7 @@ def _keep_levels(
     """Keep the levels seen `least` times or more, recoding `values`; the rest become "other"."""
     kept = list(columns)
     for index, column in enumerate(columns):
-        if column.kind == "category":
+        if column.has_levels:
             codes = values[index].astype(np.intp)
             seen = np.bincount(codes, counts, column.other_code)[: column.missing_code]
             common = np.flatnonzero(seen >= least)

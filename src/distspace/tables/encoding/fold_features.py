@@ -13,19 +13,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from distspace.losses.numerics import standard_deviation
 from distspace.models.tabular.screening import rank_by_relevance
 from distspace.models.tabular.targets import Targets
 from distspace.models.tabular.views import View
 from distspace.support.arrays import Array
+from distspace.tables.encoding.effects import (
+    ROWS_TO_PIN,
+    inner_folds,
+    is_pinned,
+    least_squares,
+    level_effects,
+    main_directions,
+    predicts,
+)
 from distspace.tables.encoding.encoder import MOST_FLAGS, Encoder
 
-MOST_DIRECTIONS = 4  # of a target with many outputs
 MOST_SMOOTH_INPUTS = 128
 MOST_PROJECTED_ROWS, MOST_PROJECTED_ENTRIES = 50_000, 100_000_000
-MOST_STEPS, PATIENCE = 64, 6  # of conjugate gradients
-INNER_FOLDS = 8
-LEAST_EVIDENCE = 3.0  # standard errors
-ROWS_TO_PIN = 50  # for each number learned; with so many, one row hardly moves it
 ROWS_TO_NUMBER = 20  # in a level, for a tree to make use of telling it from the others
 f32 = np.float32
 
@@ -34,6 +39,7 @@ f32 = np.float32
 class FoldFeatures:
     """The view for smooth families (True) and for the others, and the fold's own rows in it."""
 
+    encoded: Array
     views: dict[bool, View]
     learned: Array  # the level effects and projections of the fold's own rows
 
@@ -48,10 +54,9 @@ class FoldFeatures:
         groups: Array | None = None,
     ) -> "FoldFeatures":
         """`groups` numbers the `rows` that must share an inner fold, as they share an outer one."""
-        residuals, weights = _main_directions(targets.residuals()), targets.weights
+        residuals, weights = main_directions(targets.residuals()), targets.weights
         tables, effects, code_columns = [np.zeros(0, f32)], [np.zeros((0, len(rows)), f32)], []
-        members = np.unique(rows if groups is None else groups, return_inverse=True)[1]
-        inner = rng.permutation(members.max() + 1)[members] % INNER_FOLDS
+        inner = inner_folds(rows if groups is None else groups, rng)
         for source, column in zip(encoder.code_sources, encoder.blocks[3], strict=True):
             codes = encoded[column, rows].astype(np.intp)
             size, found = encoder.columns[source].other_code + 1, []
@@ -59,7 +64,7 @@ class FoldFeatures:
                 flagged = np.isin(
                     np.arange(size), encoder.flag_codes[encoder.flag_sources == source]
                 )
-                learned = (_level_effects(codes, flagged, r, weights, inner) for r in residuals)
+                learned = (_level_feature(codes, flagged, r, weights, inner) for r in residuals)
                 found = [effect for effect in learned if effect is not None]
                 common = np.bincount(codes, minlength=size) >= ROWS_TO_NUMBER
                 if not found and common.any():
@@ -77,11 +82,10 @@ class FoldFeatures:
         lookups = np.array(code_columns, np.int32), starts, np.concatenate(tables)
 
         # Beyond the encoder's columns there may be others, each as a rank and then as a value.
-        extra = np.arange(len(encoder.sources), len(encoded), dtype=np.int32)
+        extra = np.arange(encoder.width, len(encoded), dtype=np.int32)
         inputs = np.r_[encoder.direct_columns(smooth=True), extra[1::2]]
-        projection, intercepts, projected = _projection(
-            encoded, inputs, rows, residuals, weights, inner
-        )
+        free = inputs[encoder.signs(inputs) == 0]  # a projection would undo a monotone effect
+        projection, intercepts, projected = project(encoded, free, rows, residuals, weights, inner)
         if len(inputs) > MOST_SMOOTH_INPUTS:
             inputs = rank_by_relevance(encoded, inputs, rows, residuals, weights)
         direct = np.r_[encoder.direct_columns(smooth=False), extra[::2]]
@@ -90,60 +94,30 @@ class FoldFeatures:
         kept = len(projection) if not 0 < len(inputs) <= MOST_SMOOTH_INPUTS else 0
         direct = np.sort(inputs[:MOST_SMOOTH_INPUTS])
         smooth = View(direct, *lookups, projection[:kept], intercepts[:kept], bounded=False)
-        return cls({False: rough, True: smooth}, np.concatenate([*effects, projected]))
+        return cls(encoded, {False: rough, True: smooth}, np.concatenate([*effects, projected]))
 
-    def own_rows(self, view: View, encoded: Array, rows: Array) -> Array:
+    def own_rows(self, view: View, rows: Array) -> Array:
         """The features of the `rows` that these were learned from."""
         features = np.empty((view.width, len(rows)), f32)
         for feature, column in zip(features, view.direct, strict=False):
-            feature[:] = encoded[column].take(rows)
+            feature[:] = self.encoded[column].take(rows)
         features[len(view.direct) :] = self.learned[: view.width - len(view.direct)]
         return view.finished(features)
 
 
-def _main_directions(residuals: Array) -> Array:
-    if len(residuals) == 1:
-        return residuals
-    directions = np.linalg.eigh(residuals @ residuals.T)[1][:, ::-1][:, :MOST_DIRECTIONS]
-    return np.asarray(directions.T @ residuals)
-
-
-def _predicts(values: Array, residual: Array, weights: Array) -> bool:
-    """Whether the weighted covariance is positive by `LEAST_EVIDENCE` standard errors."""
-    shares = weights / weights.sum(dtype=float)
-    values, residual = values - shares @ values, residual - shares @ residual
-    error = np.sqrt(((shares * values) ** 2).sum() * (shares @ residual**2))
-    return bool(shares @ (values * residual) > LEAST_EVIDENCE * error + 1e-6)
-
-
-def _level_effects(
+def _level_feature(
     codes: Array, flagged: Array, residual: Array, weights: Array, inner: Array
 ) -> tuple[Array, Array] | None:
-    """Each level's mean residual, shrunk by empirical Bayes: the table, and the rows' values."""
-    size, residual = len(flagged), residual - np.average(residual, weights=weights)
-    places, shape = inner * size + codes, (INNER_FOLDS, size)
-    masses = np.bincount(places, weights, INNER_FOLDS * size).reshape(shape)
-    sums = np.bincount(places, weights * residual, INNER_FOLDS * size).reshape(shape)
-    mass, total = masses.sum(axis=0), sums.sum(axis=0)
-    # prior = (variance within levels) / (variance between them), by the method of moments
-    noise = np.average(residual**2, weights=weights) + 1e-12
-    between = ((total**2 / (mass + 1e-12)).sum() - noise * np.count_nonzero(mass)) / mass.sum()
-    prior = np.clip(noise / max(between, 1e-12) - 1, 1, 50)
-    table = total / (mass + prior)
-
-    masses, sums = mass - masses, total - sums  # of the other inner folds, as is the mean
-    means = sums.sum(axis=1, keepdims=True) / (masses.sum(axis=1, keepdims=True) + 1e-12)
-    crossfitted = ((sums - means * masses) / (masses + prior)).ravel()[places]
-    if not _predicts(crossfitted, residual, weights):
+    """The levels' effects and the rows' values, at about unit size, if they predict anything."""
+    table, crossfitted = level_effects(codes, len(flagged), residual, weights, inner)
+    if not predicts(crossfitted, residual, weights):
         return None
-    # (Σw)²/Σw² is the number of rows of equal weight that a level is worth.
-    pinned = flagged | (mass**2 > ROWS_TO_PIN * np.bincount(codes, weights**2, size))
-    values = np.where(pinned[codes], table[codes], crossfitted)
-    spread = max(values.std(), 0.3 * np.sqrt(noise))
+    values = np.where(flagged[codes] | is_pinned(codes, weights), table[codes], crossfitted)
+    spread = max(values.std(), 0.3 * float(standard_deviation(residual, weights)) + 1e-7)
     return table / spread, values / spread
 
 
-def _projection(
+def project(
     encoded: Array, inputs: Array, rows: Array, residuals: Array, weights: Array, inner: Array
 ) -> tuple[Array, Array, Array]:
     """A linear fit to each residual: its slopes and intercept, and the rows' values."""
@@ -154,8 +128,8 @@ def _projection(
     projection = np.zeros((len(residuals), len(encoded)), f32)
     intercepts, projected = np.zeros(len(residuals), f32), np.zeros(residuals.shape, f32)
     for index, residual in enumerate(residuals[:, some]):
-        slopes, crossfitted = _least_squares(values, residual, weights, inner[some])
-        if _predicts(crossfitted, residual, weights):
+        slopes, crossfitted = least_squares(values, residual, weights, inner[some])
+        if predicts(crossfitted, residual, weights):
             spread = max(crossfitted.std(), 0.02)
             projection[index, inputs] = slopes / spread
             line = (projection[index] @ encoded).take(rows)
@@ -164,37 +138,3 @@ def _projection(
             if not pinned:
                 projected[index, some] = crossfitted / spread
     return projection, intercepts, projected
-
-
-def _least_squares(
-    values: Array, residual: Array, weights: Array, inner: Array
-) -> tuple[Array, Array]:
-    """The slopes of a fit to every row, and each row's prediction by the other inner folds.
-
-    All the fits take steps of conjugate gradients together, and stop where those predictions are
-    best. That shrinks them as a ridge penalty would, and needs no choice among the columns.
-    """
-    # One row for the fit without each inner fold; the last fit leaves nothing out.
-    shares = weights * (inner != np.arange(INNER_FOLDS + 1)[:, None])
-    shares /= shares.sum(axis=1, keepdims=True) + f32(1e-30)
-    own = inner * len(inner) + np.arange(len(inner))
-    unexplained = residual - (shares @ residual)[:, None]
-    slopes = np.zeros((len(shares), len(values)), f32)
-    direction, last = slopes.copy(), np.ones((len(shares), 1), f32)
-    start = unexplained.take(own)  # predictions leave out the means, which hold only an imprint
-    best, best_step, found = np.inf, 0, (slopes[-1], np.zeros_like(residual))
-    for step in range(min(MOST_STEPS, 2 * len(values))):
-        gradient = (shares * unexplained) @ values.T
-        norm = (gradient**2).sum(axis=1, keepdims=True)
-        if step > best_step + PATIENCE or norm.max() < 1e-10:
-            break
-        direction, last = gradient + norm / last * direction, norm + f32(1e-20)
-        change = direction @ values
-        change -= np.einsum("fn,fn->f", shares, change)[:, None]
-        length = norm / (np.einsum("fn,fn,fn->f", shares, change, change)[:, None] + f32(1e-14))
-        slopes = slopes + length * direction
-        unexplained -= length * change
-        errors = unexplained.take(own)
-        if (error := shares[-1] @ errors**2) < best * (1 - 1e-4):
-            best, best_step, found = error, step, (slopes[-1], start - errors)
-    return found

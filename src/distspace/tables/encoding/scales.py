@@ -6,6 +6,7 @@ rank  = 0.7·(share of rows below x) + 0.3·(value, brought to [0, 1])
 A sentinel, such as 9999 among ages, is on neither scale: it is read as missing, and flagged.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
@@ -44,8 +45,8 @@ class Scales:
         require_indices("sentinel_signals", self.sentinel_signals, len(self.medians))
 
     @classmethod
-    def fit(cls, signals: Array) -> "Scales":
-        """Each signal must take two values or more."""
+    def fit(cls, signals: Array, ordered: Collection[int] = ()) -> "Scales":
+        """Each signal must take two values or more. The `ordered` ones have no sentinels."""
         count = len(signals)
         scales = cls(np.zeros(count), np.ones(count), *np.zeros((2, count, KNOTS)))
         sentinels: list[float] = []
@@ -54,7 +55,7 @@ class Scales:
             known = np.sort(signal[~np.isnan(signal)]).clip(-LARGEST, LARGEST)
             known = known[np.linspace(0, len(known) - 1, min(len(known), MOST_ROWS)).astype(int)]
             distinct, counts = np.unique(known, return_counts=True)
-            start, stop = _ordinary_span(distinct, counts)
+            start, stop = (0, len(counts)) if index in ordered else _ordinary_span(distinct, counts)
             sentinels += [*distinct[:start], *distinct[stop:]]
             owners += [index] * (len(sentinels) - len(owners))
             distinct, counts = distinct[start:stop], counts[start:stop]

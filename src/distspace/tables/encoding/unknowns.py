@@ -93,11 +93,14 @@ def commonest_for_unknown(stand_ins: Sequence[StandIns], values: Array) -> Array
 
 
 def average_over_unknown(
-    predict: Callable[[Array, Array | slice], Array], stand_ins: Sequence[StandIns], values: Array
+    predict: Callable[[Array, Array | slice], Array],
+    stand_ins: Sequence[StandIns],
+    values: Array,
+    most: int = MOST_VARIANTS,
 ) -> Array:
     """`predict(values)`, averaged over the stand-ins in each row that has an unknown value.
 
-    `predict` is also told which of the table's rows it is given.
+    `predict` is also told which of the table's rows it is given. A row has `most` variants at most.
     """
     marks = np.array([own.marks(values) for own in stand_ins], bool)
     if not marks.any():
@@ -107,7 +110,7 @@ def average_over_unknown(
     patterns, pattern_of = np.unique(marks[:, rows], axis=1, return_inverse=True)
     for number, pattern in enumerate(patterns.T):
         involved = [stand_ins[index] for index in np.flatnonzero(pattern).tolist()]
-        variants, shares = _variants(involved)
+        variants, shares = _variants(involved, most)
         alike = rows[pattern_of.ravel() == number]
         for block in blocks(len(alike), len(shares), BLOCK_ROWS):
             copies = values[:, alike[block]].repeat(len(shares), axis=1)
@@ -118,15 +121,15 @@ def average_over_unknown(
     return answers
 
 
-def _variants(involved: Sequence[StandIns]) -> tuple[Array, Array]:
+def _variants(involved: Sequence[StandIns], most: int) -> tuple[Array, Array]:
     """Every combination of the stand-ins with its share; a fixed Latin hypercube if too many."""
-    if math.prod(len(own.values) for own in involved) <= MOST_VARIANTS:
+    if math.prod(len(own.values) for own in involved) <= most:
         picks = np.indices([len(own.values) for own in involved]).reshape(len(involved), -1)
         shares = np.prod([own.shares[pick] for own, pick in zip(involved, picks, strict=True)], 0)
     else:
-        levels = (np.arange(MOST_VARIANTS) + 0.5) / MOST_VARIANTS
+        levels = (np.arange(most) + 0.5) / most
         orders = (np.random.default_rng(own.column).permutation(levels) for own in involved)
         pairs = zip(involved, orders, strict=True)
         picks = np.array([np.searchsorted(own.shares.cumsum(), order) for own, order in pairs])
-        shares = np.full(MOST_VARIANTS, 1 / MOST_VARIANTS)
+        shares = np.full(most, 1 / most)
     return np.array([own.values[pick] for own, pick in zip(involved, picks, strict=True)]), shares

@@ -32,6 +32,19 @@ class Factor(NamedTuple):
         return np.asarray(np.array([*readings, missing])[self.places])
 
 
+class Zoned(np.ndarray[Any, Any]):
+    """Moments in UTC, from a holder that gave them a `zone`, and so `offsets` in seconds."""
+
+    zone: Any
+    offsets: Array
+
+    @classmethod
+    def of(cls, utc: Array, local: Array, zone: Any) -> "Zoned":
+        cells = utc.view(cls)
+        cells.zone, cells.offsets = zone, (local - utc) / np.timedelta64(1, "s")
+        return cells
+
+
 Cells: TypeAlias = "Array | Factor | pl.Series"
 RowNumbers: TypeAlias = "range | pl.Series"  # as messages give them
 
@@ -56,7 +69,7 @@ def factorize(cells: Cells) -> Factor:
         place_of = {value: place for place, value in enumerate(dict.fromkeys(listed))}
         rows = np.fromiter(map(place_of.__getitem__, listed), np.intp, len(listed))
         return Factor(list(place_of), rows)
-    values, rows = np.unique(cells, return_inverse=True)
+    values, rows = np.unique(np.asarray(cells), return_inverse=True)
     return Factor(list(values), rows)
 
 

@@ -9,8 +9,9 @@ from typing import Literal, TypeAlias
 
 from distspace.support.stored import stored
 from distspace.tables.schema.levels import LevelMatcher
+from distspace.tables.schema.words import Words
 
-Kind: TypeAlias = Literal["number", "category", "date", "unused"]
+Kind: TypeAlias = Literal["number", "category", "text", "date", "unused"]
 _CONVENTIONS = {"number": (".", ","), "date": ("dmy", "mdy", "ymd")}
 _PYTHON_REMEDIES = {
     "category": "name the column in categorical=",
@@ -47,8 +48,9 @@ class Column:
     Attributes
     ----------
     name : str
-    kind : {"number", "category", "date", "unused"}
-        An unused column was empty, or a saved index. Prediction does not need it.
+    kind : {"number", "category", "text", "date", "unused"}
+        Text is a category whose words are read too. An unused column was empty, or a saved index.
+        Prediction does not need it.
     levels : tuple of str
         A category's known values. A value's code is its place here, or one of the next two.
     convention : str or None
@@ -57,6 +59,10 @@ class Column:
         What was written beside each number.
     had_missing : bool
         Whether a category had missing values in training.
+    zone : str, int or None
+        The clock that zoned times are read by: a zone's name, seconds east of UTC, or UTC itself.
+    words : Words or None
+        The features of a text column.
     """
 
     name: str
@@ -65,10 +71,16 @@ class Column:
     convention: str | None = None
     unit: str = ""
     had_missing: bool = True
+    zone: str | int | None = None
+    words: Words | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.convention not in (None, *_CONVENTIONS.get(self.kind, ())):
             raise ValueError(f"a {self.kind} column cannot be written as {self.convention!r}")
+
+    @property
+    def has_levels(self) -> bool:
+        return self.kind in ("category", "text")
 
     @property
     def missing_code(self) -> int:
@@ -98,6 +110,8 @@ class Schema:
         The table's. Its decimal marks are not assumed for a table with another.
     missing : tuple of str
         Further words for a missing value, from the user.
+    exposure : Column or None
+        The column that held the exposure, where it came from the same table.
     """
 
     columns: tuple[Column, ...]
@@ -105,6 +119,7 @@ class Schema:
     target: Column | None = None
     separator: str = ""
     missing: tuple[str, ...] = ()
+    exposure: Column | None = None
 
     def __post_init__(self) -> None:
         if len(set(self.names)) < len(self.columns):
@@ -113,6 +128,13 @@ class Schema:
     @cached_property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @cached_property
+    def sources(self) -> list[int]:
+        """The column of each row of the values: the columns, and then each text's features."""
+        sizes = (len(column.words.intercepts) if column.words else 0 for column in self.columns)
+        features = (place for place, size in enumerate(sizes) for _ in range(size))
+        return [*range(len(self.columns)), *features]
 
     @cached_property
     def numeric(self) -> bool:

@@ -9,7 +9,7 @@ from narwhals.dependencies import is_into_dataframe, is_pandas_dataframe, is_pol
 from scipy.sparse import issparse
 
 from distspace.support.arrays import Array
-from distspace.tables.schema.cells import EXACT, Cells, Factor, factorize
+from distspace.tables.schema.cells import EXACT, Cells, Factor, Zoned, factorize
 
 FEW_ROWS = 32  # below this, asking pandas for each column costs more than reading every cell
 
@@ -127,7 +127,8 @@ def _pandas_cells(series: Any) -> Cells:
         is_dictionary = hasattr(dtype.pyarrow_dtype, "index_type")
         return polars_cells(pl.Series(series.array.__arrow_array__()), is_dictionary)
     if hasattr(dtype, "tz"):
-        return np.asarray(series.dt.tz_convert(None).to_numpy())
+        clocks = series.dt.tz_convert(None), series.dt.tz_localize(None)
+        return Zoned.of(clocks[0].to_numpy(), clocks[1].to_numpy(), dtype.tz)
     if dtype.kind == "f":
         return np.asarray(series.to_numpy(f"f{getattr(dtype, 'itemsize', 8)}", na_value=np.nan))
     places, values = series.factorize()
@@ -151,6 +152,8 @@ def polars_cells(series: Any, declared: bool = False) -> Cells:
         return factorize(polars_cells(series))._replace(declared=True)
     if dtype == pl.String:
         return series  # type: ignore[no-any-return]
+    if zone := getattr(dtype, "time_zone", None):
+        return Zoned.of(series.to_numpy(), series.dt.replace_time_zone(None).to_numpy(), zone)
     if dtype.is_float() or dtype in (pl.Date, pl.Datetime, pl.Duration):
         return np.asarray(series.to_numpy())
     if dtype.is_integer() and not (series.cast(pl.Float64).abs() >= EXACT).any():

@@ -27,6 +27,8 @@ from distspace.tables.schema.frames import column_cells, column_labels
 from distspace.tables.schema.levels import find_levels
 from distspace.tables.schema.reading import require_finite
 from distspace.tables.schema.text import TextReader
+from distspace.tables.schema.words import is_prose, looks_like_text
+from distspace.tables.schema.zones import find_zone, to_local
 
 _UNNAMED = re.compile(r"|unnamed: ?\d+(\.\d+)*|\.\.\.\d+")
 _INDEX_NAME = re.compile(r"index|level_0|row\.?names")
@@ -39,15 +41,18 @@ class Inferred(NamedTuple):
     values: Array
 
 
-def infer_table(table: Any, categorical: Any = None) -> Inferred:
-    """Read an array, a sparse matrix or a frame. `categorical` is the estimators' parameter."""
+def infer_table(table: Any, categorical: Any = None, text: Any = None) -> Inferred:
+    """Read an array, a sparse matrix or a frame. The other two are the estimators' parameters."""
     count, width = table.shape
     check_size("columns", width, MAX_COLUMNS)
     if issparse(table):
         check_size("cells in this sparse matrix", count * width, MAX_SPARSE_CELLS)
     labels = column_labels(table)
     names = list(map(str, labels)) or [f"x{place}" for place in range(width)]
-    kinds: dict[int, Kind] = dict.fromkeys(_places(categorical, names, bool(labels)), "category")
+    kinds: dict[int, Kind] = dict.fromkeys(places_of(categorical, names, "categorical"), "category")
+    for place in places_of(text, names, "text"):
+        if kinds.setdefault(place, "text") != "text":
+            raise ValueError(f"column {names[place]!r} is in both categorical and text")
     # NumPy turns a whole array to text for the sake of one column.
     notation = Notation(typed=bool(labels) or table.dtype.kind not in "UST")
     cells = column_cells(table, range(width), declared=True)
@@ -57,19 +62,19 @@ def infer_table(table: Any, categorical: Any = None) -> Inferred:
     return Inferred(Schema(columns, named, separator=","), values)
 
 
-def _places(chosen: Any, names: list[str], labelled: bool) -> list[int]:
+def places_of(chosen: Any, names: list[str], parameter: str) -> list[int]:
     """The columns that `chosen` gives by name or by position."""
     items = [] if chosen is None else [chosen] if np.isscalar(chosen) else list(chosen)
     places = []
     for item in items:
         if isinstance(item, bool | np.bool_):
-            raise ValueError("categorical must list columns by name or position, not be a mask")
-        if not isinstance(item, int | np.integer) or (labelled and str(item) in names):
+            raise ValueError(f"{parameter} must list columns by name or position, not be a mask")
+        if not isinstance(item, int | np.integer) or str(item) in names:
             places += locate([str(item)], header_names(names))
         elif -len(names) <= item < len(names):
             places.append(int(item) % len(names))
         else:
-            raise ValueError(f"categorical names column {item}, but X has {len(names)} columns")
+            raise ValueError(f"{parameter} names column {item}, but X has {len(names)} columns")
     return places
 
 
@@ -93,7 +98,7 @@ def infer_columns(
     for place, (name, own, out) in enumerate(zip(header, cells, values, strict=True)):
         declared = isinstance(own, Factor) and own.declared
         column = Column(name, kinds.get(place) or ("category" if declared else "unused"))
-        if place not in indices and column.kind != "category":
+        if place not in indices and not column.has_levels:
             held = resolve(own)
             if isinstance(held, pl.Series):
                 column, texts[place] = reader.add(column, held, rows, out, place == target), held
@@ -116,9 +121,13 @@ def infer_columns(
             digits = typed and place in texts and _all_match(texts[place], r"^-?\d+$")
             if digits or _has_long_codes(cells[place], values[place]):
                 column = replace(column, kind="category", unit="")
-        if column.kind == "category":
-            column, values[place] = _with_levels(column, cells[place], notation)
-        nothing = not column.levels if column.kind == "category" else np.isnan(values[place]).all()
+        if column.has_levels:
+            guess = place in texts and place not in {target, *kinds}
+            column, values[place] = _with_levels(column, cells[place], notation, guess)
+        elif column.kind == "date" and (zone := find_zone(cells[place])) is not None:
+            column = replace(column, zone=zone)
+            values[place] = to_local(values[place], cells[place], zone)
+        nothing = not column.levels if column.has_levels else np.isnan(values[place]).all()
         if nothing and place not in {target, *kinds, *indices}:
             column, values[place] = Column(column.name, "unused"), np.nan
             empty += [column.name] if names[place] else []
@@ -148,9 +157,13 @@ def _has_long_codes(cells: Cells, numbers: Array) -> bool:
     return any(found and int(found[1]) != float(found[1]) for found in digits)
 
 
-def _with_levels(column: Column, cells: Cells, notation: Notation) -> tuple[Column, Array]:
+def _with_levels(
+    column: Column, cells: Cells, notation: Notation, may_be_text: bool
+) -> tuple[Column, Array]:
     levels, codes, merged = find_levels(factorize(cells), notation.missing, notation.match_case)
-    if merged:
+    if may_be_text and looks_like_text(levels):
+        column = replace(column, kind="text")
+    if merged and not (column.kind == "text" and is_prose(levels)):
         remedy = notation.remedies["case"]
         warn(f"in column {column.name!r}, read {merged[0]!r} as {merged[1]!r}; {remedy}")
     return replace(column, levels=levels, had_missing=bool((codes == len(levels)).any())), codes

@@ -10,10 +10,20 @@ import numpy as np
 
 from distspace.support.arrays import Array
 from distspace.support.names import header_names, listed, locate
-from distspace.tables.schema.cells import Cells, RowNumbers, as_floats, as_text, factorize, resolve
+from distspace.tables.schema.cells import (
+    Cells,
+    Factor,
+    RowNumbers,
+    as_floats,
+    as_text,
+    factorize,
+    resolve,
+    spell,
+)
 from distspace.tables.schema.columns import Column, Notation, Schema, warn
 from distspace.tables.schema.frames import as_matrix, column_cells, column_labels
 from distspace.tables.schema.levels import LOST_BY_PANDAS
+from distspace.tables.schema.zones import to_local
 
 if TYPE_CHECKING:
     from distspace.tables.schema.text import TextReader
@@ -95,23 +105,32 @@ class SchemaReader:
 
     def read(self, cells: Sequence[Cells], rows: RowNumbers) -> Array:
         """The values, (columns, rows), from the `cells` of each used column."""
-        values, remaining = np.empty((len(self._schema.columns), len(rows))), iter(cells)
-        for column, out in zip(self._schema.columns, values, strict=True):
+        values, remaining = np.empty((len(self._schema.sources), len(rows))), iter(cells)
+        free, zoned = len(self._schema.columns), []
+        for column, out in zip(self._schema.columns, values, strict=False):
             if column.kind == "unused":
                 out[:] = np.nan
-            elif column.kind == "category":
-                out[:] = self._codes(column, next(remaining))
+            elif column.has_levels:
+                out[:] = self._codes(column, factor := factorize(next(remaining)))
+                if column.words:
+                    features = column.words.features([*(spell(v) or "" for v in factor.values), ""])
+                    places = np.where(out == column.missing_code, -1, factor.places)
+                    values[free : free + len(features)] = features[:, places]
+                    free += len(features)
             else:
-                self._quantities(column, next(remaining), rows, out)
+                self._quantities(column, own := next(remaining), rows, out)
+                zoned += [] if column.zone is None else [(out, own, column.zone)]
         if "_text" in vars(self):
             self._text.finish()
+        for out, own, zone in zoned:
+            out[:] = to_local(out, own, zone)
         return values
 
-    def _codes(self, column: Column, cells: Cells) -> Array:
-        factor, count = factorize(cells), len(column.levels)
+    def _codes(self, column: Column, factor: Factor) -> Array:
+        count = len(column.levels)
         codes = [column.matcher.code(value, self._notation.missing) for value in factor.values]
         spread = factor.spread(codes, count)
-        if count and not self._matched.get(column.name):
+        if count and not column.words and not self._matched.get(column.name):
             shown = spread.tolist() if len(spread) < 32 else np.unique(spread).tolist()
             if (known := min(shown) < count) or max(shown) > count:
                 self._matched[column.name] = known

@@ -1,0 +1,1 @@
+"""Tables with text, many-valued categories, dates and exposure."""

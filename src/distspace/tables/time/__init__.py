@@ -1,0 +1,1 @@
+"""Tables in time: folds that hold out later rows, the series, and their trends."""

@@ -1,0 +1,194 @@
+"""Choose a trend by how it forecasts the folds' later rows, and fit it to any rows.
+
+The candidates are each smoothing length, continued level, or at the slope of the whole span or of
+its last quarter. One solve on the simplex blends them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from distspace.fitting.blend import Policy, solve_penalised
+from distspace.fitting.repeats import Split
+from distspace.losses import Loss, Poisson, Squared
+from distspace.losses.base import Scaling
+from distspace.losses.rescaling import Offset
+from distspace.models.tabular.screening import rank_by_relevance
+from distspace.models.tabular.targets import Targets
+from distspace.support.arrays import Array
+from distspace.tables.encoding.encoder import Encoder
+from distspace.tables.time.series import find_series
+from distspace.tables.time.smoothing import Smoother
+from distspace.tables.time.trend import Series, Trend
+
+KNOTS, MOST_ROWS, MOST_COVARIATES = 24, 200_000, 32
+HARMONICS = {1.0: 6, 7.0: 3, 365.2425: 6}  # for each period, in days
+PROXY = 0.9  # a column whose R² with time is higher is time under another name
+
+
+class _Form(NamedTuple):
+    """What the curves are fitted to: the targets under their own loss, or their ratios."""
+
+    multiplicative: bool
+    loss: Loss
+    y: Array
+
+
+@dataclass(frozen=True)
+class Detrending:
+    """A problem's rows in time.
+
+    Attributes
+    ----------
+    numbers : ndarray
+        Each row's series.
+    covariates : ndarray of shape (N, d)
+    periods : ndarray of shape (d,)
+        For a season's covariate, the span of time that is needed to learn it.
+    form, blend
+        The choice of trend, once it is made.
+    """
+
+    column: int
+    times: Array
+    series: Series
+    numbers: Array
+    covariates: Array
+    periods: Array
+    scaling: Scaling
+    weights: Array
+    form: _Form | None = None
+    blend: Array | None = None
+
+    @classmethod
+    def of(
+        cls,
+        column: int,
+        encoder: Encoder,
+        values: Array,
+        encoded: Array,
+        scaling: Scaling,
+        weights: Array,
+    ) -> Self:
+        times, residuals = (
+            values[column],
+            Targets.of(scaling.loss, scaling.y, weights, scaling.constant).residuals(),
+        )
+        barred = {column, *dict(encoder.monotone)}
+        series = find_series(encoder.columns, values, times, residuals[0].astype(float), barred)
+
+        ranks, numbers, flags = encoder.blocks[:3]
+        order = np.searchsorted(np.sort(times), times) - (len(times) - 1) / 2
+        own = encoded[ranks] - encoded[ranks].mean(axis=1, keepdims=True)
+        proxies = (own @ order) ** 2 > PROXY * (own**2).sum(axis=1) * order.var() * len(order)
+        sources = np.r_[encoder.signal_sources, encoder.flag_sources]
+        usable = ~np.isin(sources, [column, *series.columns, *encoder.signal_sources[proxies]])
+        inputs = np.r_[numbers, flags][usable]
+        inputs = rank_by_relevance(encoded, inputs, np.arange(len(times)), residuals, weights)
+        covariates, periods = (
+            [*encoded[inputs[:MOST_COVARIATES]]],
+            [0.0] * len(inputs[:MOST_COVARIATES]),
+        )
+        spacing = np.median(np.diff(np.unique(times)))
+        for period, count in HARMONICS.items() if encoder.columns[column].kind == "date" else ():
+            for turns in range(1, 1 + min(count, int(period / (2 * spacing) + 0.1))):
+                covariates += [
+                    wave(2 * np.pi * turns / period * times) for wave in (np.sin, np.cos)
+                ]
+                periods += [period] * 2
+        matrix = np.array(covariates, np.float32).reshape(len(periods), len(times)).T
+        return cls(
+            column,
+            times,
+            series,
+            series.number(values),
+            matrix,
+            np.array(periods),
+            scaling,
+            weights,
+        )
+
+    def choose(self, splits: Sequence[Split]) -> tuple[Self, list[Trend]]:
+        """This, with the trend that forecasts the held-out rows best; and each split's trend."""
+        scaling, held = self.scaling, np.concatenate([rows for _, rows in splits])
+        forms, outputs = [_Form(False, scaling.loss, scaling.y)], scaling.constant.shape
+        if isinstance(scaling.loss, Squared) and np.all(scaling.centre > 0):
+            ratios = 1 + scaling.y * (scaling.unit / scaling.centre)
+            forms += [_Form(True, Poisson(), ratios.clip(0))] if ratios.min() > -1e-5 else []
+        working = Squared() if scaling.loss.of_residual else scaling.loss
+        trials = []
+        for form in forms:
+            fits = [self._candidates(form, *split) for split in splits]
+            columns = np.concatenate([forecasts for _, _, forecasts in fits])
+            columns = columns.reshape(*columns.shape[:2], *outputs)
+            y, weights = scaling.y[held], self.weights[held]
+            solution = solve_penalised(columns, y, working, Policy().penalty, weights)
+            trials.append((solution.loss, form.multiplicative, form, solution.weights, fits))
+        _, _, form, blend, fits = min(trials)
+        chosen = replace(self, form=form, blend=blend)
+        return chosen, [
+            chosen._blended(*fit[:2], rows) for fit, (rows, _) in zip(fits, splits, strict=True)
+        ]
+
+    def fit(self) -> Trend:
+        """The chosen trend, from every row."""
+        assert self.form is not None
+        rows = np.arange(len(self.times))
+        return self._blended(*self._candidates(self.form, rows, rows[:0])[:2], rows)
+
+    def offsets(self, trend: Trend, rows: Array) -> tuple[Array, Array]:
+        """The level and the scale of these `rows`, in the shape of their predictions."""
+        both = trend.level_and_scale(trend.curve(self.times[rows], self.numbers[rows]))
+        level, scale = (own.reshape(-1, *self.scaling.constant.shape) for own in both)
+        return level, scale
+
+    def _blended(self, trend: Trend, candidates: Array, rows: Array) -> Trend:
+        """With the constant that leaves the models none to learn on `rows`."""
+        assert self.blend is not None
+        trend = replace(trend, curves=np.tensordot(self.blend, candidates, 1))
+        rows = rows[:: 1 + len(rows) // 20_000]
+        loss = Offset(self.scaling.loss, self.scaling.y[rows], *self.offsets(trend, rows))
+        shape, weights = self.scaling.constant.shape, self.weights[rows]
+        if loss.loss.takes_labels:  # whose outputs cannot be solved one at a time
+            return trend
+        return replace(trend, constant=loss.start(np.arange(len(rows)), weights, shape).ravel())
+
+    def _candidates(self, form: _Form, rows: Array, held: Array) -> tuple[Trend, Array, Array]:
+        """A trend's frame, each candidate's curves, and their forecasts, (held, k, outputs)."""
+        rows = rows[np.argsort(self.times[rows], kind="stable")]
+        first, last = self.times[rows[[0, -1]]]
+        rows, span = rows[:: 1 + len(rows) // MOST_ROWS], (last - first) or 1.0
+        count = int(np.clip(len(rows) / (2 * len(self.series) or 1), 2, KNOTS))
+        # Knots are closer near the end, which a forecast starts from.
+        knots = -(np.linspace(1, 0, count) ** 2)
+        used = self.periods <= span
+        means = self.covariates[rows].mean(axis=0)
+        own, later = ((self.covariates[some] - means)[:, used] for some in (rows, held))
+        smoother = Smoother(
+            knots, (self.times[rows] - last) / span, self.numbers[rows], len(self.series), own
+        )
+        outputs = self.scaling.constant.shape
+        smooths = smoother.fit(form.loss, form.y[rows], self.weights[rows], outputs)
+        curves, slopes = (np.stack(part, axis=-1) for part in zip(*smooths, strict=True))
+
+        recent = min(int(np.searchsorted(knots, -0.25)), count - 2)
+        rises = [(curves[:, :, -1:] - curves[:, :, [k]]) / -knots[k] for k in (0, recent)]
+        candidates = np.concatenate(
+            [np.concatenate([curves, rise], axis=2) for rise in (0 * rises[0], *rises)]
+        )
+        centre, unit = (
+            np.resize(own, curves.shape[-1]).astype(float)
+            for own in (self.scaling.centre, self.scaling.unit)
+        )
+        frame = self.column, self.series, last + span * knots, candidates[0], form.multiplicative
+        trend = Trend(*frame, centre, np.where(unit > 0, unit, 1.0), np.zeros(len(centre)))
+        forecasts = [
+            trend.level_and_scale(
+                replace(trend, curves=one).curve(self.times[held], self.numbers[held])
+                + later @ slope
+            )[0]
+            for one, slope in zip(candidates, [*slopes] * 3, strict=True)
+        ]
+        return trend, candidates, np.stack(forecasts, axis=1)
