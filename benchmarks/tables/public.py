@@ -55,7 +55,6 @@ ONCE = [
     ("multiclass", "carData", "Chile", "vote", []),
     ("multiclass", "KEEL", "contraceptive", None, []),
     ("multiclass", "KEEL", "penbased", None, []),
-    ("multiclass", "KEEL", "vowel", None, [0, 1]),
 ]
 
 

@@ -12,7 +12,9 @@ from .models.bounded import BasisComponents as BasisComponents
 from .models.bounded import BoundedModel as BoundedModel
 from .models.bounded import FunctionModel as FunctionModel
 from .models.components import Components as Components
+from .models.kernel import Kernel as Kernel
 from .models.linear import Linear as Linear
+from .models.nearest import Nearest as Nearest
 from .models.network import Network as Network
 from .models.neuron import Neuron as Neuron
 from .models.pytorch import TorchModel as TorchModel

@@ -14,6 +14,7 @@ class Pinned(NamedTuple):
     fit: Callable
     ask: Callable
     code: Callable = lambda: None  # gives the `model` argument of `load`
+    since: int = 1  # the first format that has it
 
 
 T = np.linspace(0, 4, 30)[:, None]
@@ -135,8 +136,8 @@ PINNED = {
     "table-huber": Pinned(table(regressor("huber"), ROWS[:, :2]), intervals),
     "table-quantile": Pinned(table(regressor("quantile"), ROWS[:, 2]), intervals),
     "table-poisson": Pinned(table(regressor("poisson"), CLASSES), intervals),
-    "table-gamma": Pinned(table(regressor("gamma"), CLASSES + 0.5), intervals),
-    "table-roles": Pinned(priced, lambda own: own.predict(policies()[0][-4:], exposure=2)),
+    "table-gamma": Pinned(table(regressor("gamma"), CLASSES + 0.5), intervals, since=2),
+    "table-roles": Pinned(priced, lambda own: own.predict(policies()[0][-4:], exposure=2), since=2),
     "table-binary": Pinned(
         table(lambda: ds.DistributionClassifier("fast", cv=2), CLASSES == 0),
         lambda classifier: classifier.predict_proba(ROWS[:4, :1]),

@@ -36,6 +36,8 @@ def test_mixtures(folder):
 
 @pytest.mark.parametrize("name", PINNED)
 def test_every_other_kind_of_model(folder, name):
+    if folder.name < f"format-{PINNED[name].since}":
+        pytest.skip("that format could not hold it")
     loaded = ds.load(folder / f"{name}.dsm", model=PINNED[name].code())
     expected = np.array(json.loads((folder / f"{name}.json").read_text()))
     single_precision = name.startswith(("table", "torch"))

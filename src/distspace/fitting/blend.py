@@ -33,10 +33,13 @@ class Policy:
     tolerance : float or None
         The share of the loss that may be given up to leave models out. With None, every model
         runs on every fold, and the weights are solved on every row.
+    evidence : int
+        Every model runs on two folds or more, until so many rows have been held out.
     """
 
     penalty: float = 15.0
     tolerance: float | None = 0.0
+    evidence: int = 0
 
 
 def solve_penalised(

@@ -79,6 +79,7 @@ class Crossfit:
         """Every model runs on the first folds; only those that earn weight run on the rest."""
         splits = problem.folds.splits
         first = 1 if len(splits) > 2 and len(splits[0][1]) >= DECISIVE_ROWS else 2
+        first = max(first, -(-policy.evidence // len(splits[0][1])))
         first = len(splits) if policy.tolerance is None else min(first, len(splits))
 
         def solve(shared: list[Any], growths: dict[int, list[Growth]]) -> Crossfit:

@@ -84,6 +84,10 @@ class Model:
         """Fits to `fold.train`, from the simplest to the richest. By default, rounds of search."""
         return grow_rounds(self.search(fold.train, fold.rng), fold)
 
+    def richer(self) -> "Model | None":
+        """Costlier settings that may do better, for a fit that has time to spare; or None."""
+        return None
+
     def combine(self, stages: Sequence[Stage], weights: Array) -> tuple[Components, Array]:
         """Components and weights whose mean is the sum of `stages` at these positive `weights`."""
         scaled = [weight * stage.weights for weight, stage in zip(weights, stages, strict=True)]

@@ -8,6 +8,7 @@ folder and in `_SHARED`, and a kernel calls no kernel from anywhere else.
 import contextlib
 import functools
 import logging
+import re
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -19,7 +20,7 @@ from numba.core import caching, event
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered, so that loops vectorise; NaN and infinity keep their meaning.
-_SHARED = ("lanes.py", "products.py")
+_SHARED = ("elementary.py", "lanes.py", "products.py")
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 
 
@@ -27,7 +28,7 @@ _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 def _digest(folder: Path) -> str:
     paths = [*sorted(folder.glob("*.py")), *map(Path(__file__).with_name, _SHARED)]
     sources = (path.read_bytes() for path in paths)
-    compiled = (source for source in sources if b"@kernel" in source or b"llvmlite" in source)
+    compiled = (source for source in sources if re.search(b"@kernel|@inlined|llvmlite", source))
     return f"{zlib.crc32(b''.join(compiled)):08x}"
 
 

@@ -78,8 +78,9 @@ def fit_blend(
         problem = data.pose(
             data.growing, scaling, clock, max_steps=max_steps, tol=tol, standard=standard
         )
-        problem = data.derive(problem)
-        stand_ins, encoder = data.stand_ins(problem, data.distinct_values()), problem.encoder
+        problem = data.derive(problem, values := data.distinct_values())
+        stand_ins, encoder = data.stand_ins(problem, values), problem.encoder
+        del values
         data.release()
         entries = data.enter(named, X, targets, loss, int(np.prod(outputs)), device)
     else:

@@ -15,6 +15,7 @@ from distspace.losses.base import Scaling
 from distspace.models.base import Model
 from distspace.models.tabular.base import TabularModel
 from distspace.support.arrays import Array
+from distspace.support.threads import serial_blas
 from distspace.tables.encoding.derived import Derived
 from distspace.tables.encoding.effects import inner_folds
 from distspace.tables.encoding.encoder import Encoder, common_levels, report_useless
@@ -95,12 +96,14 @@ class Prepared:
         problem = TableProblem(*given, **fields, encoder=self.encoder, encoded=encoded)
         return problem.with_derived(self.derived)
 
-    def derive(self, problem: TableProblem) -> TableProblem:
-        """`problem`, with the features of texts and crosses that its targets call for."""
+    def derive(self, problem: TableProblem, values: Array) -> TableProblem:
+        """`problem`, with the derived features that its targets call for. `values` are its rows'."""
         rng, rows = np.random.default_rng(self.seed), problem.folds.rows
-        if self.corpora or len(self.encoder.code_sources) > 1:
-            given = rows, problem.targets(slice(None)), inner_folds(problem.inner_groups, rng), rng
-            self.derived = Derived.learn(problem.encoder, problem.encoded, self.corpora, *given)
+        given = rows, problem.targets(slice(None)), inner_folds(problem.inner_groups, rng), rng
+        with serial_blas():
+            self.derived = Derived.learn(
+                problem.encoder, values, problem.encoded, self.corpora, *given
+            )
         return problem.with_derived(self.derived)
 
     def distinct_values(self) -> Array:
@@ -143,6 +146,9 @@ class Prepared:
                 entries.append(
                     FrameEntry(name, own.model, own.rows, schema=schema, numbers=numbers)
                 )
+        if self.derived is not None and self.derived.encoder.crosses:
+            # A cross can mislead a model that would have done better alone, so both forms race.
+            entries += [replace(e, crosses=False) for e in entries if isinstance(e, EncodedEntry)]
         return entries
 
 

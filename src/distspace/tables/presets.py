@@ -3,31 +3,35 @@
 from dataclasses import replace
 
 from distspace.fitting.blend import Policy
+from distspace.models.kernel import Kernel
 from distspace.models.linear import Linear
+from distspace.models.nearest import Nearest
 from distspace.models.network import Network
 from distspace.models.radial import Radial
 from distspace.models.tabular.base import SMALL_ROWS, TALL_ROWS, TabularModel
 from distspace.models.trees import Trees
 
 EFFORTS = ("fast", "balanced", "best")
-LARGE_ROWS = 15_000
+FEW_ROWS, LARGE_ROWS = 2500, 15_000
+MANY_COLUMNS = 64
 SCREENS = (24, 96)  # columns; each is tried on a table of four times as many
 
 
 def blend_policy(effort: str) -> Policy:
     if effort not in EFFORTS:
         raise ValueError(f"effort must be one of {', '.join(EFFORTS)}, not {effort!r}")
-    return Policy(tolerance=0.0 if effort == "best" else 0.006)
+    policies = Policy(15.0, 0.006), Policy(30.0, 0.003, 1000), Policy(30.0, 0.0, 2000)
+    return policies[EFFORTS.index(effort)]
 
 
-def fold_counts(effort: str, rows: int) -> tuple[int, int]:
+def fold_counts(effort: str, rows: int, budgeted: bool = False) -> tuple[int, int]:
     """How many folds the rows are split into, and how many are fitted. More rows need fewer."""
     if effort == "fast":
         fitted = 6 if rows < 400 else 2
     elif effort == "balanced":
         fitted = 6 if rows < LARGE_ROWS else 4 if rows < TALL_ROWS else 2
     else:
-        fitted = 8 if rows < TALL_ROWS else 4
+        fitted = 8 if rows < TALL_ROWS or budgeted else 4
     return fitted if fitted > 4 else 8 if rows < TALL_ROWS else 20, fitted
 
 
@@ -64,9 +68,13 @@ def preset_models(
         models = [trees(0.17, 384), network(250), radial(256)]
     elif effort == "balanced":
         models = [trees(0.16, 416), network(500), *patient(0.2, 500), radial(512)]
+        models += [Kernel(sample=128, steps=12)] * (rows < FEW_ROWS)
+        models += [Nearest(steps=60)] * (FEW_ROWS / 3 < rows < TALL_ROWS)
     else:
-        models = [trees(0.07, 1536), network(1500), network(1500, 56, periodic=0)]
-        models += [*patient(0.1, 1536), radial(1000), trees(0.12, 1024, leaves=6)]
+        models = [network(1500).richer().richer()] * (SMALL_ROWS <= rows < TALL_ROWS)
+        models += [Kernel(sample=320, steps=24)] * (rows <= SMALL_ROWS)
+        models += [trees(0.07, 1536), network(1500), network(1500, 56, periodic=0)]
+        models += [*patient(0.1, 1536), radial(1000), trees(0.12, 1024, leaves=6), Nearest()]
     if monotone:  # symmetric and small trees lose least to the constraint
         models = [model for model in models if model.can_be_monotone]
         models += [symmetric(trees(0.16, 416))] * (effort == "fast" or rows < LARGE_ROWS)
@@ -74,4 +82,5 @@ def preset_models(
     # A tree sees a random few of many columns, and would seldom meet two that matter together.
     screens = (count for count in SCREENS if columns >= 4 * count)
     models += [replace(symmetric(trees(0.1, 416)), max_columns=count) for count in screens]
+    models += [replace(network(500), screened=True)] * (columns >= MANY_COLUMNS and not monotone)
     return [*models, Linear()]

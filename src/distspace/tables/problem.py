@@ -79,6 +79,7 @@ class EncodedEntry(Entry):
     """A model that reads a fold's features, and predicts the scaled targets."""
 
     model: TabularModel
+    crosses: bool = True
     scalable = True
 
     def grow(self, problem: Problem, fold: int, shared: Any, stream: int) -> Growth:
@@ -90,7 +91,7 @@ class EncodedEntry(Entry):
 
     def select(self, problem: Problem, fold: int, shared: FoldFeatures, part: int) -> Rows:
         assert isinstance(problem, TableProblem)
-        rows, view = problem.folds.splits[fold][part], shared.views[self.model.smooth]
+        rows, view = problem.folds.splits[fold][part], shared.view(self.model, self.crosses)
         if part:
             features = view.features(padded(shared.encoded.take(rows, axis=1)))[:, : len(rows)]
         else:
@@ -114,7 +115,9 @@ class EncodedEntry(Entry):
         assert isinstance(inner, FeatureComponents)
         offset = np.asarray(super().constant(problem), np.float64)
         size = problem.scaling.unit * coefficients.sum() * bool(used) / share
-        member = Member(inner, shared.views[self.model.smooth], np.full(offset.shape, size), offset)
+        member = Member(
+            inner, shared.view(self.model, self.crosses), np.full(offset.shape, size), offset
+        )
         return member, coefficients * (share / coefficients.sum())
 
 

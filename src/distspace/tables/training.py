@@ -11,6 +11,7 @@ from distspace.fitting.clock import Clock
 from distspace.fitting.driver import Crossfit, Runner
 from distspace.fitting.folds import Folds, Splitter, draw_seed
 from distspace.fitting.members import name_models
+from distspace.fitting.spending import spend
 from distspace.losses.rates import LogLink
 from distspace.losses.rescaling import rescale
 from distspace.models.tabular.base import TabularModel
@@ -77,7 +78,8 @@ def fit_table(
     splitter = Splitter.of(cv, table, task.totals, task.labels, weights, groups, repeats)
     if roles.time is not None and (groups is not None or splitter.given is not None):
         raise ValueError("time holds out the later rows, so it takes no groups and no splitter")
-    counts = partial(fold_counts, effort)
+    budgeted = effort == "best" and clock.limit < np.inf
+    counts = partial(fold_counts, effort, budgeted=budgeted)
     data = Prepared.of(inferred, splitter, seed, counts, True, roles, task.exposure)
     del inferred
     rows = data.growing.rows
@@ -93,7 +95,7 @@ def fit_table(
     problem, trend, values = pose(data.growing), None, data.distinct_values()
     stand_ins = data.stand_ins(problem, values)
     if roles.time is None:
-        problem, timelines = data.derive(problem), dated(data.encoder.columns, values)
+        problem, timelines = data.derive(problem, values), dated(data.encoder.columns, values)
         trial = problem if data.scoring is data.growing else pose(data.scoring)
     else:
         timeline = Timeline.ordering(roles.time, data.encoder.columns, values, splitter.count)
@@ -111,14 +113,21 @@ def fit_table(
     loss = problem.scaling.link if may_warp else task.loss
     entries = data.enter(named, table, task.y, loss, outputs)
     with progress_bar("Fitting", verbose) as report:
+
+        def blend(problem: TableProblem, parts: int) -> Crossfit:
+            """In one of so many `parts` of the time that is left, if more are to be grown."""
+            fit = Crossfit.run(problem, entries, policy, Runner(jobs, report))
+            return spend(fit, Runner(jobs), clock.seconds_left() / parts) if budgeted else fit
+
         if roles.time is None:
-            final = blended = Crossfit.run(problem, entries, policy, Runner(jobs, report))
+            final = blended = blend(problem, 1 if trial is problem else 3)
             scored = final if trial is problem else final.repeat_on(trial, Runner(jobs))
         else:  # half of any time limit is kept for the models that learn from every row
             trial = replace(trial, clock=Clock(clock.seconds_left() / 2))
-            scored = blended = Crossfit.run(trial, entries, policy, Runner(jobs, report))
+            scored = blended = blend(trial, 3)
             final = blended.repeat_on(problem, Runner(jobs))
 
+    entries = list(final.blend.entries)
     scalable = sum(s for number, s in final.blend.shares().items() if entries[number].scalable)
     held = HeldOut.of(blended, task, held_prediction(blended))
     given = held.rates, held.answers, held.weights

@@ -53,6 +53,8 @@ class Network(TabularModel):
         The strength, scaled likewise, of a group lasso that drops useless inputs.
     periodic_features : int, default 16
         The most columns that are also given as sines and cosines, for sharp bends.
+    screened : bool, default False
+        Read only the columns that matter beyond chance, alone or in pairs: 40 at most.
 
     Examples
     --------
@@ -69,6 +71,7 @@ class Network(TabularModel):
     decay: float = 0.2
     sparsity: float = 0.07
     periodic_features: int = 16
+    screened: bool = False
 
     stages_add = False
 
@@ -92,6 +95,12 @@ class Network(TabularModel):
             steps=self.steps or int(steps * min(1, rows / 3000) ** 0.25 * growth**0.6),
             batch_size=self.batch_size or int(6 * growth**0.4) * LANES,
         )
+
+    def richer(self) -> Self:
+        """Longer training pays only in a deeper network."""
+        hidden = self.hidden or (8,)
+        wider = min(hidden[0] + 8, 256)
+        return replace(self, hidden=(wider,) * min(len(hidden) + 1, 6), steps=2 * (self.steps or 1))
 
     def grow(self, train: Features, held: Features, fold: Fold) -> Iterator[Stage]:
         some = slice(None, None, -(-len(train.targets) // MOST_ROWS))

@@ -8,9 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
+from distspace.models.tabular.bumps import cosines
 from distspace.models.tabular.components import FeatureComponents
 from distspace.support.arrays import Array, require_array
 from distspace.support.compiled import kernel
+from distspace.support.elementary import decay
 from distspace.support.lanes import load, splat, store
 from distspace.support.products import LANES, copy_lanes, multiply
 from distspace.support.stored import stored
@@ -60,10 +62,7 @@ class RadialBumps(FeatureComponents):
         return np.hstack([self.amplitudes[indices], self.centres[indices], frequencies])
 
     def evaluate(self, draws: Array, X: Array) -> Array:
-        amplitudes, rest = np.hsplit(np.asarray(draws), [self.outputs])
-        centres, frequencies = np.hsplit(rest, 2)
-        phases = X @ self.metric.T @ frequencies.T - (frequencies * centres).sum(axis=1)
-        return np.asarray(np.cos(phases)[:, :, None] * amplitudes)
+        return cosines(draws, X @ self.metric.T, self.outputs)
 
 
 # ‖p − c‖² = (−2c, ‖c‖², 1)·(p, 1, ‖p‖²), so that one matrix product gives every distance.
@@ -105,11 +104,6 @@ def _bump_scores(metric: Array, lifted_centres: Array, amplitudes: Array, featur
 @kernel
 def _bump_of_squares(values: Array, rise: np.float32) -> None:
     for i in range(len(values)):
-        square = values[i] if values[i] < f32(900) else f32(900)  # keeps clear of subnormals
+        square = values[i] if values[i] < f32(900) else f32(900)
         r = np.sqrt(square if square > f32(0) else f32(0))
-        # exp(−r) = 2^−n·exp(t), |t| ≤ ln 2 / 2, by its series: libm's exp does not vectorise.
-        n = np.int32(r * f32(1.442695041) + f32(0.5))
-        t = f32(n) * f32(0.6931471806) - r
-        tail = f32(1 / 24) + t * (f32(1 / 120) + t * f32(1 / 720))
-        series = f32(1) + t * (f32(1) + t * (f32(1 / 2) + t * (f32(1 / 6) + t * tail)))
-        values[i] = (f32(1) + rise * r) * series * np.int32((127 - n) << 23).view(f32)
+        values[i] = (f32(1) + rise * r) * decay(r)

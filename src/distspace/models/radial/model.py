@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from distspace.models.components import Components
 from distspace.models.radial.components import RadialBumps, bumps, lift_centres, lift_points
 from distspace.models.stages import Fold, Stage
 from distspace.models.tabular.base import Features, TabularModel, size_factor
+from distspace.models.tabular.bumps import add_amplitudes
 from distspace.models.tabular.ridge import Cholesky, ridge_path
 from distspace.support.arrays import Array
 from distspace.support.stored import stored
@@ -62,6 +63,9 @@ class Radial(TabularModel):
         growth = min(size_factor(rows), 6)
         return replace(self, centres=self.centres or int(centres * growth**0.3))
 
+    def richer(self) -> Self:
+        return replace(self, centres=min(int(1.7 * (self.centres or 1)), 4000))
+
     def grow(self, train: Features, held: Features, fold: Fold) -> Iterator[Stage]:
         rows = fold.rng.permutation(len(train.targets))[: self.max_rows]
         features, targets = train.values.take(rows, axis=1), train.targets.take(rows)
@@ -84,11 +88,7 @@ class Radial(TabularModel):
             yield held.stage(components, np.ones(len(centres)), scores, patience=1, tol=2e-3)
 
     def combine(self, stages: Sequence[Stage], weights: Array) -> tuple[Components, Array]:
-        """The stages share their centres, so their amplitudes add. A bump's weight is its size."""
-        parts: list[Any] = [stage.components for stage in stages]
-        amplitudes = np.tensordot(weights, [part.amplitudes for part in parts], axes=1)
-        sizes = np.linalg.norm(amplitudes, axis=1) + 1e-30
-        return replace(parts[0], amplitudes=(amplitudes / sizes[:, None]).astype(np.float32)), sizes
+        return add_amplitudes(stages, weights)
 
     def _metric(self, features: Array, residuals: Array) -> Array:
         """`M = (E ∇f ∇fᵀ)^power` for a small fit `f`, in turn fitted under the last `M`."""

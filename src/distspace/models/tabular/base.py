@@ -61,11 +61,14 @@ class TabularModel(Model):
     ----------
     smooth : bool
         It reads standardised values; otherwise ranks, in [0, 1].
+    screened : bool
+        Of the standardised values, it reads only the few that plainly matter.
     can_be_monotone : bool
         Every component that it grows obeys the features' `signs`.
     """
 
     smooth: ClassVar[bool] = True
+    screened: bool = False
     can_be_monotone: ClassVar[bool] = False
     follows_link = True
     thread_safe = True

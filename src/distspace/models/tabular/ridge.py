@@ -1,7 +1,12 @@
-"""Ridge fits of a linear model under any loss, for a falling series of penalties."""
+"""Ridge fits under any loss, for a falling series of penalties.
+
+Each minimises `Σ loss(scores) + λ·h₀·norm²/2`, where `h₀` is a row's mean curvature at the start.
+The method is preconditioned conjugate gradients, from the last penalty's solution.
+"""
 
 import ctypes
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -9,6 +14,8 @@ from numba.extending import get_cython_function_address
 
 from distspace.models.tabular.targets import Targets
 from distspace.support.arrays import Array
+
+STEPS = 12
 
 # SciPy's own wrapper of this routine holds the GIL, which would make the folds queue.
 _strsm = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 11)(
@@ -23,7 +30,7 @@ def _int(value: int) -> Any:
 class Cholesky:
     """`L`, with `LLᵀ = matrix + ridge·I`; the ridge grows if round-off demands it."""
 
-    def __init__(self, matrix: Array, ridge: float) -> None:
+    def __init__(self, matrix: Array, ridge: float | Array) -> None:
         shifted = matrix.astype(np.float64)
         for _ in range(12):
             shifted.flat[:: len(matrix) + 1] += ridge
@@ -31,7 +38,7 @@ class Cholesky:
                 self.lower = np.ascontiguousarray(np.linalg.cholesky(shifted), np.float32)
                 return
             except np.linalg.LinAlgError:
-                ridge *= 10
+                ridge = 10 * ridge
         raise np.linalg.LinAlgError("the matrix is far from positive definite")
 
     def divide(self, block: Array, transposed: bool = False) -> Array:
@@ -48,51 +55,77 @@ class Cholesky:
         return self.divide(self.divide(block.copy()), transposed=True)
 
 
-def ridge_path(
-    features: Array, targets: Targets, penalties: Iterable[float], steps: int = 12
-) -> Iterator[Array]:
-    """For each penalty λ, the `B` (F, outputs) that minimises `Σ loss(Bᵀx) + λ·h₀·‖B‖²/2`.
-
-    `h₀` is a row's mean curvature at the start. The method is conjugate gradients, with the Gram
-    matrix as preconditioner, from the last `B`; one step is exact for unweighted squared loss.
-    """
-    scores = targets.zero_scores()
-    coefficients = np.zeros((len(features), len(scores)), np.float32)
-    gram = features @ features.T
-    unit = targets.unit_curvature()
-    rows = float(targets.weights.sum())
+def ridge_path(features: Array, targets: Targets, penalties: Iterable[float]) -> Iterator[Array]:
+    """Each `B`, (F, outputs), for the scores `Bᵀx` and the norm `‖B‖`."""
+    gram, unit, fit = features @ features.T, targets.unit_curvature(), _Fit(targets, len(features))
     exact = targets.loss.quadratic and np.ptp(targets.weights) == 0
-    for penalty in penalties:
-        ridge = penalty * unit
-        curvature = targets.curvature(scores)
-        factor = Cholesky(gram, ridge / max(float(curvature.mean()), 1e-3 * unit))
-        objective = (
-            rows * targets.mean_loss(scores) + ridge * np.vdot(coefficients, coefficients) / 2
+    for ridge in np.multiply(list(penalties), unit).tolist():
+        curvature = float(targets.curvature(fit.scores).mean())
+        factor = Cholesky(gram, ridge / max(curvature, 1e-3 * unit))
+        for _ in fit.steps(ridge, 1 if exact else STEPS):
+            gradient = features @ targets.gradient(fit.scores).T + ridge * fit.coefficients
+            direction = fit.turn(gradient, factor.solve(gradient))
+            fit.move(direction.T @ features, direction, fit.coefficients)
+        yield fit.coefficients
+
+
+def kernel_path(matrix: Array, targets: Targets, penalties: Iterable[float]) -> Iterator[Array]:
+    """Each `A`, (N, outputs), for the scores `K·A` and the norm `√(AᵀKA)`."""
+    unit, fit = targets.unit_curvature(), _Fit(targets, len(matrix))
+    for ridge in np.multiply(list(penalties), unit).tolist():
+        # Newton's step is −(K + λ/h)⁻¹·(g + λ·A)/h, with the outputs' mean curvature as h.
+        curvature = targets.curvature(fit.scores).mean(axis=0)
+        curvature = np.maximum(curvature, 0.05 * unit * targets.weights)
+        factor = Cholesky(matrix, ridge / curvature)
+        for _ in fit.steps(ridge, 1 if targets.loss.quadratic else STEPS):
+            pull = targets.gradient(fit.scores).T + ridge * fit.coefficients
+            direction = fit.turn(matrix @ pull, factor.solve(pull / curvature[:, None]))
+            change = direction.T @ matrix
+            fit.move(change, change.T, fit.scores.T)
+        yield fit.coefficients
+
+
+class _Fit:
+    """The coefficients so far and their scores. The norm² is `coefficients·M·coefficients`."""
+
+    def __init__(self, targets: Targets, size: int) -> None:
+        self.targets, self.scores = targets, targets.zero_scores()
+        self.coefficients = np.zeros((size, len(self.scores)), np.float32)
+        self.rows, self.norm = float(targets.weights.sum()), 0.0
+
+    def steps(self, ridge: float, most: int) -> Iterator[None]:
+        """Start afresh under `ridge`, and go on while the steps gain."""
+        self.ridge, self.gaining = ridge, True
+        self.objective = self.rows * self.targets.mean_loss(self.scores) + ridge * self.norm / 2
+        self.direction, self.gradient = (np.zeros_like(self.coefficients),) * 2
+        self.product = np.inf
+        return (None for _ in takewhile(lambda _: self.gaining, range(most)))
+
+    def turn(self, gradient: Array, scaled: Array) -> Array:
+        """The next direction, by Polak and Ribière's rule, from the preconditioned gradient."""
+        momentum = max(0.0, float(np.vdot(scaled, gradient - self.gradient)) / self.product)
+        self.direction = momentum * self.direction - scaled
+        self.gradient, self.product = gradient, float(np.vdot(scaled, gradient))
+        return self.direction
+
+    def move(self, change: Array, of_direction: Array, of_coefficients: Array) -> None:
+        """`change` is the scores' along the direction; the others are `M` times each."""
+        self.gaining = False
+        cross, square = (
+            float(np.vdot(self.direction, own)) for own in (of_coefficients, of_direction)
         )
-        direction = np.zeros(coefficients.shape, np.float32)  # float64 would copy the features
-        last_gradient, last_product = 0.0, np.inf
-        for _ in range(1 if exact else steps):
-            gradient = features @ targets.gradient(scores).T + ridge * coefficients
-            scaled = factor.solve(gradient)
-            momentum = max(0.0, float(np.vdot(scaled, gradient - last_gradient)) / last_product)
-            direction = momentum * direction - scaled
-            last_gradient, last_product = gradient, float(np.vdot(scaled, gradient))
-            if last_product <= 0:
-                break
-            change = direction.T @ features
-            bend = np.vdot(curvature * change, change) + ridge * np.vdot(direction, direction)
-            length = -np.vdot(gradient, direction) / (bend + 1e-30)
-            for _ in range(12):
-                trial, moved = coefficients + length * direction, scores + length * change
-                with np.errstate(over="ignore", invalid="ignore"):
-                    reached = rows * targets.mean_loss(moved) + ridge * np.vdot(trial, trial) / 2
-                if reached <= objective:
-                    break
-                length /= 2
-            else:
-                break
-            gain, objective, coefficients, scores = objective - reached, reached, trial, moved
-            if gain < 5e-4 * objective:
-                break
-            curvature = targets.curvature(scores)
-        yield coefficients
+        bend = np.vdot(self.targets.curvature(self.scores) * change, change) + self.ridge * square
+        length = float(-np.vdot(self.gradient, self.direction) / (bend + 1e-30))
+        for _ in range(12 * (self.product > 0)):
+            moved, norm = (
+                self.scores + length * change,
+                self.norm + length * (2 * cross + length * square),
+            )
+            with np.errstate(over="ignore", invalid="ignore"):
+                reached = self.rows * self.targets.mean_loss(moved) + self.ridge * norm / 2
+            if reached <= self.objective:
+                self.gaining = self.objective - reached >= 5e-4 * reached
+                self.coefficients = self.coefficients + length * self.direction
+                self.objective, self.scores, self.norm = reached, moved, norm
+                return
+            length /= 2

@@ -103,6 +103,12 @@ class Trees(TabularModel):
             subsample=self.subsample or 0.8 / min(growth, 10) ** 0.2,
         )
 
+    def richer(self) -> Self:
+        rate, count = (self.learning_rate or 1) / 2, min(2 * (self.max_trees or 1), 8192)
+        return replace(
+            self, learning_rate=rate, max_trees=count, leaves=min(2 * (self.leaves or 1), 128)
+        )
+
     def grow(self, train: Features, held: Features, fold: Fold) -> Iterator[Stage]:
         features, held_features, targets = train.values, held.values, train.targets
         width, rows = features.shape

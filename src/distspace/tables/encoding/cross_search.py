@@ -133,7 +133,8 @@ class _Search:
         features = {
             own: self._features(own) for value, own in promises[:SHORTLIST] if value > -np.inf
         }
-        new, chosen = {own: self._new(values) for own, values in features.items()}, []
+        new = {own: self._new(values) for own, values in features.items()}
+        chosen: list[Members] = []
         while new and len(chosen) < MOST_A_ROUND:
             evidence, best = max((self._evidence(values), own) for own, values in new.items())
             if evidence < least:

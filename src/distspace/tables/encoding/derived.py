@@ -1,10 +1,11 @@
-"""Features of texts and of crossed categories, which are costly to hold once for each fold.
+"""Features of texts, crosses and the exact line, which are costly to hold once for each fold.
 
 To predict, all folds read one copy, learned from every row. To grow, a fold reads its own: its
 training rows have values from the other inner folds, and its held-out rows from the training rows.
-Only the choice of crosses is made once, on every row. Chance hardly ever passes its first test.
+Only the choice of features is made once, on every row, by tests that chance hardly ever passes.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -14,41 +15,69 @@ from distspace.fitting.repeats import DistinctRows
 from distspace.models.tabular.targets import Targets
 from distspace.support.arrays import Array
 from distspace.tables.encoding.cross_search import choose_crosses
-from distspace.tables.encoding.crosses import Cross, combine, cross_features
+from distspace.tables.encoding.crosses import READINGS, Cross, combine, cross_features
 from distspace.tables.encoding.effects import main_directions
 from distspace.tables.encoding.encoder import QUANTILES, Encoder, in_pairs
 from distspace.tables.encoding.fold_features import project
+from distspace.tables.encoding.line import Line, is_needed
 from distspace.tables.encoding.texts import Corpus
+from distspace.tables.encoding.value_search import special_values
 from distspace.tables.schema.words import Words
 
 
 @dataclass(frozen=True)
-class _Crossed:
-    """Each row's level of a cross, of which there are `size`."""
+class _Learner(ABC):
+    """`signals` are the residuals that it fits, for each row of the table."""
+
+    signals: Array
+
+    @abstractmethod
+    def features(self, rows: Array, train: Array, weights: Array, inner: Array) -> Array:
+        """Of `rows`, for the fold that trains on `rows[train]`."""
+
+
+def _looked_up(table: Array, own: Array, codes: Array, train: Array) -> Array:
+    features = table.astype(np.float32).take(codes, axis=1)
+    features[:, train] = own
+    return features
+
+
+@dataclass(frozen=True)
+class _Crossed(_Learner):
+    """Each row's level, of which there are `size`."""
 
     codes: Array
     size: int
 
-    def learn(self, rows: Array, *given: Array) -> tuple[Array, Array]:
-        return cross_features(self.codes[rows], self.size, *given)
+    def features(self, rows: Array, train: Array, weights: Array, inner: Array) -> Array:
+        given = self.signals[:, rows[train]], weights, inner
+        learned = cross_features(self.codes[rows[train]], self.size, *given)
+        return _looked_up(*learned, self.codes[rows], train)
 
 
 @dataclass(frozen=True)
-class _Text:
+class _Text(_Learner):
     """A corpus, and its texts' places along its main directions."""
 
     corpus: Corpus
     places: Array
 
-    @property
-    def codes(self) -> Array:
-        return self.corpus.codes
+    def features(self, rows: Array, train: Array, weights: Array, inner: Array) -> Array:
+        scores = self.corpus.score(rows[train], self.signals[:, rows[train]], weights, inner)[1:]
+        codes = self.corpus.codes[rows]
+        return np.vstack([_looked_up(*scores, codes, train), self.places[:, codes]])
 
-    def learn(self, rows: Array, *given: Array) -> tuple[Array, Array]:
-        return self.with_places(rows, *self.corpus.score(rows, *given)[1:])
 
-    def with_places(self, rows: Array, table: Array, own: Array) -> tuple[Array, Array]:
-        return np.vstack([table, self.places]), np.vstack([own, self.places[:, self.codes[rows]]])
+@dataclass(frozen=True)
+class _Straight(_Learner):
+    """Each row's `numbers`."""
+
+    numbers: Array
+
+    def features(self, rows: Array, train: Array, weights: Array, inner: Array) -> Array:
+        every, numbers = np.arange(len(self.numbers)), self.numbers[:, rows]
+        line = Line.fit(every, numbers[:, train], self.signals[:, rows[train]], weights)
+        return line.features(numbers)
 
 
 @dataclass(frozen=True)
@@ -59,10 +88,8 @@ class Derived:
     ----------
     encoder : Encoder
         It has the copy that predicts.
-    text_features : tuple of ndarray
-        That copy's, for each text column's distinct texts.
-    signals : ndarray of shape (directions, rows)
-        The residuals that the features are fitted to.
+    text_features : tuple of (ndarray, ndarray)
+        For each text column: that copy's features of its distinct texts, and each row's text.
     centres, spreads : ndarray of shape (features, 1)
         They bring every copy to the same, unit, size.
     crossfitted : ndarray of shape (2·features, rows)
@@ -70,9 +97,8 @@ class Derived:
     """
 
     encoder: Encoder
-    learners: tuple[_Crossed | _Text, ...]
-    text_features: tuple[Array, ...]
-    signals: Array
+    learners: tuple[_Learner, ...]
+    text_features: tuple[tuple[Array, Array], ...]
     centres: Array
     spreads: Array
     crossfitted: Array
@@ -81,6 +107,7 @@ class Derived:
     def learn(
         cls,
         encoder: Encoder,
+        values: Array,
         encoded: Array,
         corpora: dict[int, Corpus],
         rows: DistinctRows,
@@ -88,61 +115,100 @@ class Derived:
         inner: Array,
         rng: np.random.Generator,
     ) -> Self | None:
-        """The features, if any are found. `encoded` is of `rows`."""
+        """The features, if any are found. `values` and `encoded` are of `rows`."""
         signals, weights = main_directions(targets.residuals()), targets.weights
         lines = _linear_part(encoder, encoded, signals, weights, inner)
-        signals = signals - lines
-        given, codes = (signals, weights, inner), encoded[encoder.blocks[3]].astype(np.int64)
-        sizes = np.array([encoder.columns[place].other_code + 1 for place in encoder.code_sources])
-        chosen = choose_crosses(codes, sizes, signals, lines, weights, inner)
-        if not corpora and not chosen:
-            return None
-
-        learners: list[_Crossed | _Text] = []
-        columns, texts, crosses, parts = list(encoder.columns), [], [], []
-
-        def standardise(table: Array, own: Array) -> tuple[Array, Array, Array]:
-            centre, spread = own.mean(axis=1)[:, None], np.maximum(own.std(axis=1), 0.02)[:, None]
-            parts.append((centre, spread, (own - centre) / spread))
-            return centre, spread, ((table - centre) / spread).astype(np.float32)
-
+        left, found = signals - lines, _Found(encoder, rows, weights, inner)
         for place, corpus in corpora.items():
-            directions = corpus.directions(rng)
-            learners.append(text := _Text(corpus, corpus.times(directions)))
-            loadings, *scores = corpus.score(rows.indices, *given)
-            centre, spread, table = standardise(*text.with_places(rows.indices, *scores))
-            line = np.hstack([loadings, directions]) / spread.T, -(centre / spread)[:, 0]
-            words = Words(corpus.vocabulary, *(own.astype(np.float32) for own in line))
-            columns[place] = replace(columns[place], words=words)
-            texts.append(table)
-        for members in map(list, chosen):
-            keys, levels = np.unique(combine(codes[members], sizes[members]), return_inverse=True)
-            learners.append(crossed := _Crossed(levels[rows.owners], len(keys) + 1))
-            table = standardise(*crossed.learn(rows.indices, *given))[2]
-            crosses.append(Cross(encoder.code_sources[members], sizes[members], keys, table))
+            found.add_text(place, corpus, left, rng)
 
-        centres, spreads, own = map(np.vstack, zip(*parts, strict=True))
-        by_row = signals[:, rows.owners], centres, spreads, in_pairs(own)[:, rows.owners]
-        some = rng.choice(rows.indices, QUANTILES)
-        examples = [table[:, own.codes[some]] for table, own in zip(texts, learners, strict=False)]
-        schema = replace(encoder.schema, columns=tuple(columns))
-        marginals = np.vstack([encoder.marginals, *examples])
-        encoder = replace(encoder, schema=schema, marginals=marginals, crosses=tuple(crosses))
-        return cls(encoder, tuple(learners), tuple(texts), *by_row)
+        codes = encoded[encoder.blocks[3]].astype(np.int64)
+        sizes = np.array([encoder.columns[place].other_code + 1 for place in encoder.code_sources])
+        for members in map(list, choose_crosses(codes, sizes, left, lines, weights, inner)):
+            keys = combine(codes[members], sizes[members])
+            found.add_cross(encoder.code_sources[members], sizes[members], keys, left)
+        for source, reading, own in special_values(encoder, values, encoded, left, weights, inner):
+            keys = READINGS[reading](values[source])
+            found.add_cross(np.array([source]), np.zeros(1, np.int64), keys, own, reading)
+
+        barred = [*dict(encoder.monotone), encoder.time]
+        sources = [
+            source for source in set(encoder.signal_sources.tolist()) if source not in barred
+        ]
+        numbers = np.array(sorted(s for s in sources if encoder.columns[s].kind == "number"), int)
+        if is_needed(numbers, values, signals, left, weights, inner):
+            found.add_line(numbers, values, signals)
+        if not found.learners:
+            return None
+        centres, spreads, own = map(np.vstack, zip(*found.parts, strict=True))
+        learned = tuple(found.learners), tuple(found.texts)
+        return cls(found.encoder, *learned, centres, spreads, in_pairs(own)[:, rows.owners])
 
     def texts(self, rows: Array) -> list[Array]:
         """The features that the encoder's schema reads from these rows' texts."""
-        pairs = zip(self.text_features, self.learners, strict=False)
-        return [table[:, learner.codes[rows]] for table, learner in pairs]
+        return [table[:, codes[rows]] for table, codes in self.text_features]
 
     def of_fold(self, rows: Array, train: Array, weights: Array, inner: Array) -> Array:
         """The encoded features of `rows`, for the fold that trains on `rows[train]`."""
-        parts = []
-        for learner in self.learners:
-            table, own = learner.learn(rows[train], self.signals[:, rows[train]], weights, inner)
-            parts.append(table.astype(np.float32).take(learner.codes[rows], axis=1))
-            parts[-1][:, train] = own
+        parts = [learner.features(rows, train, weights, inner) for learner in self.learners]
         return in_pairs((np.vstack(parts) - self.centres) / self.spreads)
+
+
+class _Found:
+    """The features so far: the encoder's copy of each, and the learner of a fold's."""
+
+    def __init__(self, encoder: Encoder, rows: DistinctRows, weights: Array, inner: Array) -> None:
+        self.encoder, self.rows, self.weights, self.inner = encoder, rows, weights, inner
+        self.learners: list[_Learner] = []
+        self.texts: list[tuple[Array, Array]] = []
+        self.parts: list[tuple[Array, Array, Array]] = []
+
+    def _standardise(self, own: Array, centred: bool = True) -> tuple[Array, Array]:
+        centre, spread = centred * own.mean(axis=1)[:, None], own.std(axis=1)[:, None].clip(0.02)
+        self.parts.append((centre, spread, (own - centre) / spread))
+        return centre, spread
+
+    def add_text(
+        self, place: int, corpus: Corpus, signals: Array, rng: np.random.Generator
+    ) -> None:
+        rows, directions = self.rows.indices, corpus.directions(rng)
+        places = corpus.times(directions)
+        loadings, scores, own = corpus.score(rows, signals, self.weights, self.inner)
+        centre, spread = self._standardise(np.vstack([own, places[:, corpus.codes[rows]]]))
+        table = ((np.vstack([scores, places]) - centre) / spread).astype(np.float32)
+        line = np.hstack([loadings, directions]) / spread.T, -(centre / spread)[:, 0]
+        words = Words(corpus.vocabulary, *(own.astype(np.float32) for own in line))
+        columns = list(self.encoder.columns)
+        columns[place] = replace(columns[place], words=words)
+        examples = table[:, corpus.codes[rng.choice(rows, QUANTILES)]]
+        self.encoder = replace(
+            self.encoder,
+            schema=replace(self.encoder.schema, columns=tuple(columns)),
+            marginals=np.vstack([self.encoder.marginals, examples]),
+        )
+        self.learners.append(_Text(signals[:, self.rows.owners], corpus, places))
+        self.texts.append((table, corpus.codes))
+
+    def add_cross(
+        self, columns: Array, sizes: Array, keys: Array, signals: Array, reading: str | None = None
+    ) -> None:
+        keys, levels, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        if reading is not None:  # numbers that occur once may be as many as the rows
+            keys, places = keys[counts > 1], np.where(counts > 1, (counts > 1).cumsum() - 1, -1)
+            levels = places[levels] % (len(keys) + 1)
+        table, own = cross_features(levels, len(keys) + 1, signals, self.weights, self.inner)
+        centre, spread = self._standardise(own)
+        cross = Cross(columns, sizes, keys, ((table - centre) / spread).astype(np.float32), reading)
+        self.encoder = replace(self.encoder, crosses=(*self.encoder.crosses, cross))
+        owners = self.rows.owners
+        self.learners.append(_Crossed(signals[:, owners], levels[owners], len(keys) + 1))
+
+    def add_line(self, columns: Array, values: Array, signals: Array) -> None:
+        line = Line.fit(columns, values, signals, self.weights)
+        spread = self._standardise(line.features(values), centred=False)[1]
+        line = replace(line, slopes=line.slopes / spread, ends=line.ends / spread)
+        self.encoder, owners = replace(self.encoder, line=line), self.rows.owners
+        self.learners.append(_Straight(signals[:, owners], values[columns][:, owners]))
 
 
 def _linear_part(

@@ -11,6 +11,7 @@ from distspace.support.arrays import Array, blocks, require_array, require_indic
 from distspace.support.names import listed
 from distspace.support.stored import stored
 from distspace.tables.encoding.crosses import Cross
+from distspace.tables.encoding.line import Line
 from distspace.tables.encoding.scales import Scales
 from distspace.tables.encoding.unknowns import StandIns
 from distspace.tables.schema.columns import Column, Schema, warn
@@ -20,7 +21,8 @@ FEW_LEVELS = 6  # up to here the trees see those columns too
 QUANTILES = 64
 SENTINEL = -2  # the code of the flags that stand, in order, for the scales' sentinels
 # A date is read as itself (period 0), and by its place in the day, the week and the year.
-DATE_PERIODS = (0.0, 1.0, 7.0, 365.2425)
+YEAR = 365.2425
+DATE_PERIODS = (0.0, 1.0, 7.0, YEAR)
 
 
 @stored("table/encoder")
@@ -30,7 +32,7 @@ class Encoder:
 
     A signal is a numeric column, or a date modulo a period. A flag is 1 where a category has one
     code, or (code −1) where a number or date is missing. The derived features are those of the
-    texts and of the `crosses`; each is given squeezed into (0, 1), and then as it is.
+    texts, the `crosses` and any `line`; each is given squeezed into (0, 1), and then as it is.
 
     Attributes
     ----------
@@ -50,6 +52,7 @@ class Encoder:
     flag_codes: Array
     marginals: Array
     crosses: tuple[Cross, ...] = ()
+    line: Line | None = None
     monotone: tuple[tuple[int, int], ...] = ()
     time: int | None = None
 
@@ -64,8 +67,12 @@ class Encoder:
             raise ValueError("an encoder needs quantiles of each column")
         require_indices("signal_sources", self.signal_sources, len(self.columns))
         require_indices("flag_sources", self.flag_sources, len(self.columns))
-        for cross in self.crosses:
-            require_indices("a cross", cross.columns, len(self.columns))
+        for own in self.learned:
+            require_indices("a derived feature's columns", own.columns, len(self.columns))
+
+    @property
+    def learned(self) -> tuple[Cross | Line, ...]:
+        return self.crosses if self.line is None else (*self.crosses, self.line)
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -113,6 +120,7 @@ class Encoder:
     def blocks(self) -> list[Array]:
         """The encoded columns of ranks, of values, of flags, of codes and of derived features."""
         derived = len(self.marginals) - len(self.columns) + sum(len(c.table) for c in self.crosses)
+        derived += 0 if self.line is None else len(self.line.slopes)
         sizes = [len(self.signal_sources)] * 2 + [len(self.flag_sources), len(self.code_sources)]
         return np.split(np.arange(sum(sizes) + 2 * derived, dtype=np.int32), np.cumsum(sizes))
 
@@ -126,6 +134,15 @@ class Encoder:
         complete = np.setdiff1d(self.signal_sources, self.flag_sources[self.flag_codes == -1])
         octiles, shares = self.marginals[:, QUANTILES // 16 :: QUANTILES // 8], np.full(8, 1 / 8)
         return tuple(StandIns(own, (), octiles[own], shares) for own in complete.tolist())
+
+    @cached_property
+    def crossed(self) -> Array:
+        """The encoded columns of the crosses."""
+        texts, count = (
+            len(self.marginals) - len(self.columns),
+            sum(len(c.table) for c in self.crosses),
+        )
+        return self.blocks[-1][2 * texts : 2 * (texts + count)]
 
     def direct_columns(self, smooth: bool) -> Array:
         """The encoded columns that a family reads as they are."""
@@ -161,7 +178,7 @@ class Encoder:
             encoded[2 * signals : 2 * signals + flags, rows] = flagged
             encoded[2 * signals + flags : plain, rows] = part[self.code_sources]
             if plain < self.width:
-                crossed = (cross.features(part) for cross in self.crosses)
+                crossed = (own.features(part) for own in self.learned)
                 encoded[plain:, rows] = in_pairs(np.vstack([part[len(self.columns) :], *crossed]))
         return encoded
 
@@ -169,8 +186,7 @@ class Encoder:
 def in_pairs(derived: Array) -> Array:
     """Features of about unit size, each as trees read it and then as smooth models do."""
     pairs = np.empty((2 * len(derived), derived.shape[1]), np.float32)
-    values = np.clip(derived, -6, 6, out=pairs[1::2], casting="same_kind")
-    pairs[::2] = 0.5 + 0.5 * values / np.sqrt(values * values + 2)
+    pairs[::2], pairs[1::2] = 0.5 + 0.5 * derived / np.sqrt(derived * derived + 2), derived
     return pairs
 
 

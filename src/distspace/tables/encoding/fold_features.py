@@ -9,12 +9,15 @@ A family would trust too much a feature that betrays its row's target, so three 
    There the row gets the value that a new row would, which says no more than those columns do.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from distspace.losses.numerics import standard_deviation
-from distspace.models.tabular.screening import rank_by_relevance
+from distspace.models.tabular.base import TabularModel
+from distspace.models.tabular.screening import rank_by_relevance, select_forward
 from distspace.models.tabular.targets import Targets
 from distspace.models.tabular.views import View
 from distspace.support.arrays import Array
@@ -42,6 +45,21 @@ class FoldFeatures:
     encoded: Array
     views: dict[bool, View]
     learned: Array  # the level effects and projections of the fold's own rows
+    screen: Callable[[], Array]  # gives the few encoded columns that plainly matter
+    crossed: Array  # encoded columns
+
+    def view(self, model: TabularModel, crosses: bool) -> View:
+        view = self.views[model.smooth]
+        view = self._screened if model.screened and len(view.direct) else view
+        kept = ~np.isin(view.direct, self.crossed)
+        return view if crosses or not kept.any() else replace(view, direct=view.direct[kept])
+
+    @cached_property
+    def _screened(self) -> View:
+        view = self.views[True]
+        projection, intercepts = view.projection[:0], view.intercepts[:0]
+        direct = np.sort(self.screen())
+        return replace(view, direct=direct, projection=projection, intercepts=intercepts)
 
     @classmethod
     def learn(
@@ -84,7 +102,8 @@ class FoldFeatures:
         # Beyond the encoder's columns there may be others, each as a rank and then as a value.
         extra = np.arange(encoder.width, len(encoded), dtype=np.int32)
         inputs = np.r_[encoder.direct_columns(smooth=True), extra[1::2]]
-        free = inputs[encoder.signs(inputs) == 0]  # a projection would undo a monotone effect
+        # A projection would undo a monotone effect, or hand crosses to the models that go without.
+        free = inputs[(encoder.signs(inputs) == 0) & ~np.isin(inputs, encoder.crossed)]
         projection, intercepts, projected = project(encoded, free, rows, residuals, weights, inner)
         if len(inputs) > MOST_SMOOTH_INPUTS:
             inputs = rank_by_relevance(encoded, inputs, rows, residuals, weights)
@@ -94,7 +113,9 @@ class FoldFeatures:
         kept = len(projection) if not 0 < len(inputs) <= MOST_SMOOTH_INPUTS else 0
         direct = np.sort(inputs[:MOST_SMOOTH_INPUTS])
         smooth = View(direct, *lookups, projection[:kept], intercepts[:kept], bounded=False)
-        return cls(encoded, {False: rough, True: smooth}, np.concatenate([*effects, projected]))
+        screen = partial(select_forward, encoded, inputs, rows, residuals, weights)
+        learned = np.concatenate([*effects, projected])
+        return cls(encoded, {False: rough, True: smooth}, learned, screen, encoder.crossed)
 
     def own_rows(self, view: View, rows: Array) -> Array:
         """The features of the `rows` that these were learned from."""

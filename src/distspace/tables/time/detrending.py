@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from distspace.fitting.blend import Policy, solve_penalised
+from distspace.fitting.blend import solve_penalised
 from distspace.fitting.repeats import Split
 from distspace.losses import Loss, Poisson, Squared
 from distspace.losses.base import Scaling
@@ -18,13 +18,15 @@ from distspace.losses.rescaling import Offset
 from distspace.models.tabular.screening import rank_by_relevance
 from distspace.models.tabular.targets import Targets
 from distspace.support.arrays import Array
-from distspace.tables.encoding.encoder import Encoder
+from distspace.tables.encoding.encoder import YEAR, Encoder
 from distspace.tables.time.series import find_series
 from distspace.tables.time.smoothing import Smoother
 from distspace.tables.time.trend import Series, Trend
 
 KNOTS, MOST_ROWS, MOST_COVARIATES = 24, 200_000, 32
-HARMONICS = {1.0: 6, 7.0: 3, 365.2425: 6}  # for each period, in days
+HARMONICS = {1.0: 6, 7.0: 3, YEAR: 6}  # for each period, in days
+OWN_SEASONS = 4  # sines and cosines of the year, in which series may differ
+PENALTY = 0.3  # of the loss; a fold's errors go together, however many rows it has
 PROXY = 0.9  # a column whose R² with time is higher is time under another name
 
 
@@ -72,10 +74,11 @@ class Detrending:
         scaling: Scaling,
         weights: Array,
     ) -> Self:
-        times, residuals = (
+        times, targets = (
             values[column],
-            Targets.of(scaling.loss, scaling.y, weights, scaling.constant).residuals(),
+            Targets.of(scaling.loss, scaling.y, weights, scaling.constant),
         )
+        residuals = targets.residuals()
         barred = {column, *dict(encoder.monotone)}
         series = find_series(encoder.columns, values, times, residuals[0].astype(float), barred)
 
@@ -87,28 +90,17 @@ class Detrending:
         usable = ~np.isin(sources, [column, *series.columns, *encoder.signal_sources[proxies]])
         inputs = np.r_[numbers, flags][usable]
         inputs = rank_by_relevance(encoded, inputs, np.arange(len(times)), residuals, weights)
-        covariates, periods = (
-            [*encoded[inputs[:MOST_COVARIATES]]],
-            [0.0] * len(inputs[:MOST_COVARIATES]),
-        )
+        covariates = [*encoded[inputs[:MOST_COVARIATES]]]
+        periods = [0.0] * len(covariates)
         spacing = np.median(np.diff(np.unique(times)))
         for period, count in HARMONICS.items() if encoder.columns[column].kind == "date" else ():
             for turns in range(1, 1 + min(count, int(period / (2 * spacing) + 0.1))):
-                covariates += [
-                    wave(2 * np.pi * turns / period * times) for wave in (np.sin, np.cos)
-                ]
+                angles = 2 * np.pi * turns / period * times
+                covariates += [np.sin(angles), np.cos(angles)]
                 periods += [period] * 2
         matrix = np.array(covariates, np.float32).reshape(len(periods), len(times)).T
-        return cls(
-            column,
-            times,
-            series,
-            series.number(values),
-            matrix,
-            np.array(periods),
-            scaling,
-            weights,
-        )
+        numbers = series.number(values)
+        return cls(column, times, series, numbers, matrix, np.array(periods), scaling, weights)
 
     def choose(self, splits: Sequence[Split]) -> tuple[Self, list[Trend]]:
         """This, with the trend that forecasts the held-out rows best; and each split's trend."""
@@ -124,7 +116,7 @@ class Detrending:
             columns = np.concatenate([forecasts for _, _, forecasts in fits])
             columns = columns.reshape(*columns.shape[:2], *outputs)
             y, weights = scaling.y[held], self.weights[held]
-            solution = solve_penalised(columns, y, working, Policy().penalty, weights)
+            solution = solve_penalised(columns, y, working, PENALTY * weights.sum(), weights)
             trials.append((solution.loss, form.multiplicative, form, solution.weights, fits))
         _, _, form, blend, fits = min(trials)
         chosen = replace(self, form=form, blend=blend)
@@ -166,12 +158,12 @@ class Detrending:
         used = self.periods <= span
         means = self.covariates[rows].mean(axis=0)
         own, later = ((self.covariates[some] - means)[:, used] for some in (rows, held))
-        smoother = Smoother(
-            knots, (self.times[rows] - last) / span, self.numbers[rows], len(self.series), own
-        )
+        yearly = np.flatnonzero(self.periods[used] == YEAR)[:OWN_SEASONS]
+        times, series = (self.times[rows] - last) / span, self.numbers[rows]
+        smoother = Smoother(knots, times, series, len(self.series), own, own[:, yearly])
         outputs = self.scaling.constant.shape
         smooths = smoother.fit(form.loss, form.y[rows], self.weights[rows], outputs)
-        curves, slopes = (np.stack(part, axis=-1) for part in zip(*smooths, strict=True))
+        curves, slopes, seasons = (np.stack(part, axis=-1) for part in zip(*smooths, strict=True))
 
         recent = min(int(np.searchsorted(knots, -0.25)), count - 2)
         rises = [(curves[:, :, -1:] - curves[:, :, [k]]) / -knots[k] for k in (0, recent)]
@@ -184,11 +176,10 @@ class Detrending:
         )
         frame = self.column, self.series, last + span * knots, candidates[0], form.multiplicative
         trend = Trend(*frame, centre, np.where(unit > 0, unit, 1.0), np.zeros(len(centre)))
+        times, series = self.times[held], self.numbers[held]
+        rests = later @ slopes + np.einsum("nh,knho->kno", later[:, yearly], seasons[:, series])
         forecasts = [
-            trend.level_and_scale(
-                replace(trend, curves=one).curve(self.times[held], self.numbers[held])
-                + later @ slope
-            )[0]
-            for one, slope in zip(candidates, [*slopes] * 3, strict=True)
+            trend.level_and_scale(replace(trend, curves=one).curve(times, series) + rest)[0]
+            for one, rest in zip(candidates, [*rests] * 3, strict=True)
         ]
         return trend, candidates, np.stack(forecasts, axis=1)

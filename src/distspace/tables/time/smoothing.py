@@ -1,9 +1,9 @@
 """Fit the curves of a trend by penalised least squares, reweighted to suit the loss.
 
-    prediction = common curve(t) + the series' own curve(t) + covariates·β
+    prediction = common curve(t) + the series' own curve(t) + covariates·β + seasons·the series' own γ
 
 A curve is a line plus a random walk: its penalty is `length²·∫ b'(t)² dt` for each row in a span of
-time, so it is smoothed over about `length`. The covariates, seasons among them, are fitted only so
+time, so it is smoothed over about `length`. The covariates and the seasons are fitted only so
 that the curves do not take up their effects.
 """
 
@@ -26,21 +26,23 @@ OUTLYING = 6.0  # median absolute residuals
 
 
 class Smooth(NamedTuple):
-    """For each of `LENGTHS`: curves (series + 1, knots), and the covariates' slopes."""
+    """For each of `LENGTHS`: curves (series + 1, knots), `β`, and `γ` (series + 1, seasons)."""
 
     curves: Array
     slopes: Array
+    seasons: Array
 
 
 @dataclass
 class Smoother:
-    """The design for some rows. `knots` and `times` run from −1 to 0; `covariates` is (N, d)."""
+    """The design for some rows. `knots` and `times` run from −1 to 0; the last two are (N, d)."""
 
     knots: Array
     times: Array
     series: Array
     count: int  # of series
     covariates: Array
+    seasons: Array
 
     def __post_init__(self) -> None:
         (before, part), rows = between_knots(self.knots, self.times), np.arange(len(self.times))
@@ -49,9 +51,11 @@ class Smoother:
         entries = np.column_stack([1 - part, part, self.times + 0.5])
         self._common = np.hstack([np.zeros((len(rows), size)), self.covariates])
         self._common[rows[:, None], places] = entries
-        known = self.series >= 0
-        where = rows[known].repeat(3), (places + size * self.series[:, None])[known].ravel()
-        shape = len(rows), size * self.count
+        known, width = self.series >= 0, size + self.seasons.shape[1]
+        places = np.hstack([places, np.tile(np.arange(size, width), (len(rows), 1))])
+        places, entries = places + width * self.series[:, None], np.hstack([entries, self.seasons])
+        where = rows[known].repeat(places.shape[1]), places[known].ravel()
+        shape = len(rows), width * self.count
         self._own = sparse.csr_array((entries[known].ravel(), where), shape)
 
     def fit(self, loss: Loss, y: Array, weights: Array, outputs: tuple[int, ...]) -> list[Smooth]:
@@ -87,21 +91,25 @@ class Smoother:
         gram, moments = weighted @ self._common, weighted @ z
         own = self._own.T.multiply(weights).tocsr()
         own_gram, crossed = own @ self._own, np.column_stack([own @ self._common, own @ z])
-        curves, slopes = [], []
+        curves, slopes, seasons, extra = [], [], [], self.seasons.shape[1]
         for setting in settings:
             matrix, reduced = gram + np.eye(len(gram)) * (np.arange(len(gram)) >= size), crossed
             matrix[:size, :size] += self._penalty(setting, len(z), 1e-7)
             if self.count:
                 penalty = self._penalty(setting, len(z) / self.count, noise)
+                penalty = sparse.block_diag([penalty, noise * np.eye(extra)])
                 blocks = own_gram + sparse.kron(sparse.eye_array(self.count), penalty)
                 reduced = splu(blocks.tocsc(), "NATURAL").solve(crossed)
             removed = crossed[:, :-1].T @ reduced
             common = np.linalg.solve(matrix - removed[:, :-1], moments - removed[:, -1])
             each = reduced[:, -1] - reduced[:, :-1] @ common
-            lines = np.vstack([each.reshape(-1, size), np.zeros(size)]) + common[:size]
+            table = np.vstack([each.reshape(-1, size + extra), np.zeros(size + extra)])
+            lines = table[:, :size] + common[:size]
+            seasons.append(table[:, size:])
             curves.append(lines[:, :-1] + lines[:, -1:] * (self.knots + 0.5))
             slopes.append(common[size:])
-        return Smooth(np.array(curves), np.array(slopes)), self._common @ common + self._own @ each
+        smooth = Smooth(np.array(curves), np.array(slopes), np.array(seasons))
+        return smooth, self._common @ common + self._own @ each
 
 
 def _working(loss: Loss, y: Array, fit: Array, clip: bool) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ from distspace.fitting.folds import Folds
 from distspace.fitting.repeats import DistinctRows, Split
 from distspace.losses.rescaling import Offset
 from distspace.support.arrays import Array
+from distspace.tables.encoding.encoder import YEAR
 from distspace.tables.problem import TableProblem
 from distspace.tables.schema.columns import Column
 from distspace.tables.time.detrending import Detrending
@@ -18,6 +19,7 @@ from distspace.tables.time.trend import Trend
 EARLIER_SHARE, LEAST_ROWS = 0.75, 20  # of the one cut that any date gets; the rows on each side
 MOST_DATES = 3
 FOLDS, FIRST_SHARE = 3, 0.55  # for `time`; the share of the rows that the first fold grows on
+LATEST_FIRST = 0.9
 BLOCKS = 32  # of time, which inner folds keep whole, so that only lasting effects are learned
 
 
@@ -40,9 +42,10 @@ class Timeline:
                 f"the time column, {columns[column].name!r}, has {len(distinct)} distinct "
                 "values; holding out later rows needs three or more"
             )
-        cuts = np.quantile(
-            times, np.linspace(FIRST_SHARE, 1, (count or FOLDS) + 1)[:-1], method="lower"
-        )
+        # A fold that has not seen a whole year would take its seasons for a trend.
+        year = np.mean(times <= distinct[0] + YEAR) if columns[column].kind == "date" else 0
+        first = max(FIRST_SHARE, year) if year <= LATEST_FIRST else FIRST_SHARE
+        cuts = np.quantile(times, np.linspace(first, 1, (count or FOLDS) + 1)[:-1], method="lower")
         return cls(column, times, np.unique(cuts.clip(distinct[1], distinct[-2])))
 
     @property
@@ -69,7 +72,7 @@ class Timeline:
         problem: TableProblem,
         values: Array,
         trended: bool,
-        derive: Callable[[TableProblem], TableProblem],
+        derive: Callable[[TableProblem, Array], TableProblem],
     ) -> tuple[TableProblem, TableProblem, Trend | None]:
         """The problem that learns from every row, the one that holds out later rows, and the trend.
 
@@ -95,7 +98,7 @@ class Timeline:
                 scaling=Offset.of(scaling, *detrending.offsets(trend, np.arange(len(self.times)))),
                 encoder=replace(problem.encoder, time=self.column),
             )
-        problem = derive(problem)
+        problem = derive(problem, values)
         assert problem.blocks is not None
         assert problem.scoring_weights is not None
         trial = replace(
