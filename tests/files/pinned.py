@@ -113,6 +113,17 @@ def priced():
     return model.fit(*policies(), exposure=np.resize([0.5, 1], 900))
 
 
+CODES = np.c_[np.arange(400) % 40, 1e4 * ROWS.ravel()[np.arange(400) % 360]].astype(float)
+CODES = np.c_[CODES, CODES[:, 1] + np.cos(np.arange(400) ** 2)]
+
+
+def local():
+    """Both local models, the effects of single values, and an exact line."""
+    y = 3 * (CODES[:, 2] - CODES[:, 1]) + 2 * np.sin(CODES[:, 0] ** 2)
+    models = [ds.Kernel(steps=1, max_rows=20), ds.Nearest(steps=2, max_rows=40)]
+    return ds.DistributionRegressor(models=models, cv=2, distribution=False).fit(CODES, y)
+
+
 PINNED = {
     "function": Pinned(
         lambda: ds.fit(waves(), T, SIGNAL, max_components=4, random_state=0), curve, waves
@@ -138,6 +149,7 @@ PINNED = {
     "table-poisson": Pinned(table(regressor("poisson"), CLASSES), intervals),
     "table-gamma": Pinned(table(regressor("gamma"), CLASSES + 0.5), intervals, since=2),
     "table-roles": Pinned(priced, lambda own: own.predict(policies()[0][-4:], exposure=2), since=2),
+    "table-local": Pinned(local, lambda own: own.predict(CODES[:4]), since=2),
     "table-binary": Pinned(
         table(lambda: ds.DistributionClassifier("fast", cv=2), CLASSES == 0),
         lambda classifier: classifier.predict_proba(ROWS[:4, :1]),

@@ -1,4 +1,4 @@
-"""Spend the rest of a time limit on other seeds and richer settings of the models that earn most."""
+"""Spend the rest of a time limit on other seeds and richer settings of the best models."""
 
 import time
 from dataclasses import replace

@@ -10,6 +10,7 @@ from numbers import Integral
 from typing import Any, TypeVar
 
 import joblib
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller finds it)
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")

@@ -23,7 +23,7 @@ class DistributionClassifier(ClassifierMixin, TableEstimator):  # type: ignore[m
     effort : {"fast", "balanced", "best"}, default "balanced"
         A preset list of models, and the number of folds.
     models : list, optional
-        In place of the preset: `Trees`, `Radial`, `Network`, `Linear`, models of your own and
+        In place of the preset: table models such as `Trees` and `Network`, models of your own and
         scikit-learn estimators, each alone or as `(name, model)`.
     loss : Loss, optional
         By default the log-loss. Your own takes one logit and a `y` of 0 or 1 for two classes, and

@@ -97,7 +97,7 @@ class Prepared:
         return problem.with_derived(self.derived)
 
     def derive(self, problem: TableProblem, values: Array) -> TableProblem:
-        """`problem`, with the derived features that its targets call for. `values` are its rows'."""
+        """`problem`, with the derived features that its targets call for."""
         rng, rows = np.random.default_rng(self.seed), problem.folds.rows
         given = rows, problem.targets(slice(None)), inner_folds(problem.inner_groups, rng), rng
         with serial_blas():

@@ -52,7 +52,7 @@ def preset_models(
 
     def patient(rate: float, count: int) -> list[Trees]:
         """They need many rows to pay, and then find weak interactions that other trees miss."""
-        model = replace(symmetric(trees(rate, count)), learning_rate=rate, tol=3e-4)
+        model = replace(symmetric(trees(rate, count)), learning_rate=rate, l2=60.0, tol=3e-4)
         if tall:  # a weak interaction stands out only on many rows at once
             model = replace(model, subsample=1.0, batch_rows=200_000)
         return [model] if rows >= LARGE_ROWS else []
@@ -77,7 +77,7 @@ def preset_models(
         models += [*patient(0.1, 1536), radial(1000), trees(0.12, 1024, leaves=6), Nearest()]
     if monotone:  # symmetric and small trees lose least to the constraint
         models = [model for model in models if model.can_be_monotone]
-        models += [symmetric(trees(0.16, 416))] * (effort == "fast" or rows < LARGE_ROWS)
+        models += [replace(symmetric(trees(0.16, 640)), l2=60.0, tol=3e-4)]
         models += [trees(0.12, 416, leaves=4)] * (effort != "fast")
     # A tree sees a random few of many columns, and would seldom meet two that matter together.
     screens = (count for count in SCREENS if columns >= 4 * count)

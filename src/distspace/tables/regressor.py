@@ -31,7 +31,7 @@ class DistributionRegressor(RegressorMixin, TableEstimator):  # type: ignore[mis
     effort : {"fast", "balanced", "best"}, default "balanced"
         A preset list of models, and the number of folds.
     models : list, optional
-        In place of the preset: `Trees`, `Radial`, `Network`, `Linear`, models of your own and
+        In place of the preset: table models such as `Trees` and `Network`, models of your own and
         scikit-learn estimators, each alone or as `(name, model)`.
     loss : {"squared", "huber", "quantile", "poisson", "tweedie", "gamma"} or Loss, optional
         By default the quantile loss if `quantile` is given, and otherwise the squared.

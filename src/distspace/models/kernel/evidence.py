@@ -45,12 +45,13 @@ def gradient(parameters: Array, points: Array, signals: Array, weights: Array) -
     alphas = signals @ inverse
     pull = outputs * (inverse - count * alphas.T @ alphas / (np.vdot(alphas, signals) + 1e-30)) / 2
     flat = pull.astype(f32).ravel()
-    return np.r_[
+    slopes: Array = np.r_[
         -share / 3 * scales[0] ** 2 * (squares @ (flat * (1 + r) * falling)),
         (share - 1) * scales[1] * (gaps @ (flat * cusp)),
         share * (1 - share) * (flat @ (bump - cusp)),
         (noise - LEAST_NOISE) * (pull.diagonal() / weights).sum(),
     ]
+    return slopes
 
 
 def learn_settings(

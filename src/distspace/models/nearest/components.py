@@ -76,10 +76,13 @@ class NearestRows(FeatureComponents):
 
     def scores(self, weights: Array, features: Array) -> Array:
         found, terms = self.find(features), zip(weights * self.gains, self.sharpness, strict=True)
-        return self.average(found[0], sum(size * self.chances(*found, own) for size, own in terms))
+        chances = np.sum([size * self.chances(*found, own) for size, own in terms], axis=0)
+        return self.average(found[0], chances)
 
     def sample(self, indices: Array, rng: np.random.Generator) -> Array:
-        return np.c_[self.sharpness[indices], self.gains[indices], rng.random(len(indices))]
+        return np.column_stack(
+            [self.sharpness[indices], self.gains[indices], rng.random(len(indices))]
+        )
 
     def evaluate(self, draws: Array, X: Array) -> Array:
         (rows, distances), columns = self.find(X.T), []

@@ -54,4 +54,4 @@ def learn_metric(
         some = rng.choice(rows, min(rows, QUERIES + CANDIDATES), replace=False)
         given = features.take(some, axis=1), signals.take(some, axis=1), weights[some]
         metric -= unit * adam.step(gradient(metric, *given, min(QUERIES, -(-rows // 4))))
-    return metric
+    return np.asarray(metric)

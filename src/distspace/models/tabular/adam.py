@@ -6,7 +6,7 @@ from distspace.support.arrays import Array
 
 
 class Adam:
-    """Its steps shrink over the last half of so many `steps`. It forgets quickly, as they are few."""
+    """Its steps shrink over the last half of so many `steps`. They are few, so it forgets soon."""
 
     def __init__(self, steps: int) -> None:
         self.steps, self.taken, self.mean, self.square = steps, 0, np.zeros(()), np.zeros(())

@@ -106,7 +106,7 @@ class _Fit:
         momentum = max(0.0, float(np.vdot(scaled, gradient - self.gradient)) / self.product)
         self.direction = momentum * self.direction - scaled
         self.gradient, self.product = gradient, float(np.vdot(scaled, gradient))
-        return self.direction
+        return np.asarray(self.direction)
 
     def move(self, change: Array, of_direction: Array, of_coefficients: Array) -> None:
         """`change` is the scores' along the direction; the others are `M` times each."""

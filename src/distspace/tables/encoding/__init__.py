@@ -1,1 +1,1 @@
-"""From a table's values to the columns that `Trees`, `Radial`, `Network` and `Linear` read."""
+"""From a table's values to the columns that the table models read."""

@@ -114,8 +114,8 @@ class FoldFeatures:
         direct = np.sort(inputs[:MOST_SMOOTH_INPUTS])
         smooth = View(direct, *lookups, projection[:kept], intercepts[:kept], bounded=False)
         screen = partial(select_forward, encoded, inputs, rows, residuals, weights)
-        learned = np.concatenate([*effects, projected])
-        return cls(encoded, {False: rough, True: smooth}, learned, screen, encoder.crossed)
+        own = np.concatenate([*effects, projected])
+        return cls(encoded, {False: rough, True: smooth}, own, screen, encoder.crossed)
 
     def own_rows(self, view: View, rows: Array) -> Array:
         """The features of the `rows` that these were learned from."""

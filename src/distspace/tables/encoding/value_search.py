@@ -39,7 +39,8 @@ def special_values(
     encoder: Encoder, values: Array, encoded: Array, signals: Array, weights: Array, inner: Array
 ) -> Iterator[tuple[int, str, Array]]:
     """Each such column, its reading, and the residuals that its effects are to be fitted to."""
-    some, found = slice(None, None, -(-len(weights) // MOST_ROWS)), []
+    some = slice(None, None, -(-len(weights) // MOST_ROWS))
+    found: list[tuple[int, str, Array]] = []
     for source in np.setdiff1d(encoder.signal_sources, list(dict(encoder.monotone))).tolist():
         readings = ["value"] * (encoder.columns[source].kind == "number" and source != encoder.time)
         if encoder.columns[source].kind == "date":
@@ -60,7 +61,7 @@ def special_values(
         own = left + parts.get(source, 0) if reading == "value" else left
         levels = np.unique(keys, return_inverse=True)[1]
         if any(_stand_out(levels, row[some], weights[some], inner[some] % 2) for row in own):
-            yield source, reading, left
+            yield source, reading, own
 
 
 def _stand_out(levels: Array, signal: Array, weights: Array, halves: Array) -> bool:

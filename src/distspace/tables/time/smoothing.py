@@ -1,6 +1,6 @@
 """Fit the curves of a trend by penalised least squares, reweighted to suit the loss.
 
-    prediction = common curve(t) + the series' own curve(t) + covariates·β + seasons·the series' own γ
+    prediction = common curve(t) + the series' own curve(t) + covariates·β + seasons·its own γ
 
 A curve is a line plus a random walk: its penalty is `length²·∫ b'(t)² dt` for each row in a span of
 time, so it is smoothed over about `length`. The covariates and the seasons are fitted only so
