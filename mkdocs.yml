@@ -14,6 +14,8 @@ nav:
   - Guide:
       - getting-started.md
       - tables.md
+      - columns.md
+      - recipes.md
       - distributions.md
       - command-line.md
       - models.md
@@ -34,6 +36,7 @@ nav:
       - api/extending.md
   - Benchmarks:
       - benchmarks/tables.md
+      - benchmarks/messy.md
       - benchmarks/distributions.md
       - benchmarks/paper.md
       - benchmarks/solver.md

@@ -215,3 +215,11 @@ def test_a_table_with_nothing_to_learn_gives_the_constant():
 def test_bad_input_names_its_cause(fit, message):
     with pytest.raises(ValueError, match=message):
         fit()
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_the_users_array_is_left_as_it_was(order):
+    X = np.asarray(np.random.default_rng(0).normal(size=(50, 2)), order=order)
+    before = X.copy()
+    DistributionRegressor("fast").fit(X, before[:, 0])
+    assert np.array_equal(X, before)

@@ -78,9 +78,8 @@ def fit_blend(
         problem = data.pose(
             data.growing, scaling, clock, max_steps=max_steps, tol=tol, standard=standard
         )
-        problem = data.derive(problem, values := data.distinct_values())
-        stand_ins, encoder = data.stand_ins(problem, values), problem.encoder
-        del values
+        problem = data.derive(problem)
+        stand_ins, encoder = data.stand_ins(problem), problem.encoder
         data.release()
         entries = data.enter(named, X, targets, loss, int(np.prod(outputs)), device)
     else:

@@ -36,6 +36,8 @@ class Prepared:
     ----------
     schema : Schema
         With every level of each category; the encoder's has only those that recur.
+    distinct : ndarray
+        The values of the rows that grow the model. `values` are the table's, if others score it.
     encoder : Encoder
         Without the `derived` features, which need the targets.
     size, varying_columns : int
@@ -44,6 +46,7 @@ class Prepared:
 
     schema: Schema
     values: Array
+    distinct: Array
     encoder: Encoder
     corpora: dict[int, Corpus]
     growing: Folds
@@ -83,46 +86,46 @@ class Prepared:
         alike, growing = scoring is None or scoring is growing, _exposed(growing, exposure)
         scoring = growing if scoring is None or alike else _exposed(scoring, exposure)
 
-        distinct = values.take(growing.rows.indices, axis=1)
+        # The table is the largest thing in memory, so one copy of it is kept where one will do.
+        distinct = _reordered(values, growing.rows.indices, in_place=alike)
         encoder = Encoder.fit(replace(schema, columns=columns), distinct, roles.monotone)
         size, varying = len(np.unique(growing.rows.indices)), sum(map(varies, distinct))
         report_useless(columns, distinct, corpora)
-        return cls(schema, values, encoder, corpora, growing, scoring, size, varying, seed)
+        every = distinct if alike else values
+        return cls(schema, every, distinct, encoder, corpora, growing, scoring, size, varying, seed)
 
     def pose(self, folds: Folds, scaling: Scaling, clock: Clock, **fields: Any) -> TableProblem:
         """With the derived features, once `derive` has found any."""
-        encoded = self.encoder.encode(self.values.take(folds.rows.indices, axis=1))
+        usual = folds.rows.indices is self.growing.rows.indices
+        values = self.distinct if usual else self.values.take(folds.rows.indices, axis=1)
+        encoded = self.encoder.encode(values)
         given = folds, scaling, folds.rows.scaled_weights(), self.seed, clock
         problem = TableProblem(*given, **fields, encoder=self.encoder, encoded=encoded)
         return problem.with_derived(self.derived)
 
-    def derive(self, problem: TableProblem, values: Array) -> TableProblem:
+    def derive(self, problem: TableProblem) -> TableProblem:
         """`problem`, with the derived features that its targets call for."""
         rng, rows = np.random.default_rng(self.seed), problem.folds.rows
         given = rows, problem.targets(slice(None)), inner_folds(problem.inner_groups, rng), rng
         with serial_blas():
             self.derived = Derived.learn(
-                problem.encoder, values, problem.encoded, self.corpora, *given
+                problem.encoder, self.distinct, problem.encoded, self.corpora, *given
             )
         return problem.with_derived(self.derived)
 
-    def distinct_values(self) -> Array:
-        return self.values.take(self.growing.rows.indices, axis=1)
+    def with_texts(self) -> Array:
+        """The `distinct` values, as the fitted schema would read them."""
+        texts = [] if self.derived is None else self.derived.texts(self.growing.rows.indices)
+        return np.vstack([self.distinct, *texts]) if texts else self.distinct
 
-    def with_texts(self, distinct: Array) -> Array:
-        """The `distinct_values`, as the fitted schema would read them."""
-        if self.derived is None:
-            return distinct
-        return np.vstack([distinct, *self.derived.texts(self.growing.rows.indices)])
-
-    def stand_ins(self, problem: TableProblem, distinct: Array) -> tuple[StandIns, ...]:
+    def stand_ins(self, problem: TableProblem) -> tuple[StandIns, ...]:
         signal = problem.targets(slice(None)).residuals()[0]
         weights = self.growing.rows.scaled_weights()
-        return find_stand_ins(self.encoder.columns, distinct, weights, signal)
+        return find_stand_ins(self.encoder.columns, self.distinct, weights, signal)
 
     def release(self) -> None:
-        """Free `values`, once every problem has been posed."""
-        self.values = np.zeros((0, 0))
+        """Free the values, once every problem has been posed."""
+        self.values = self.distinct = np.zeros((0, 0))
 
     def enter(
         self,
@@ -150,6 +153,14 @@ class Prepared:
             # A cross can mislead a model that would have done better alone, so both forms race.
             entries += [replace(e, crosses=False) for e in entries if isinstance(e, EncodedEntry)]
         return entries
+
+
+def _reordered(values: Array, rows: Array, in_place: bool) -> Array:
+    if not in_place or len(rows) != values.shape[1]:
+        return values.take(rows, axis=1)
+    for column in values:
+        column[:] = column[rows]
+    return values
 
 
 def _exposed(folds: Folds, exposure: Array | None) -> Folds:

@@ -12,7 +12,7 @@ from distspace.models.tabular.base import SMALL_ROWS, TALL_ROWS, TabularModel
 from distspace.models.trees import Trees
 
 EFFORTS = ("fast", "balanced", "best")
-FEW_ROWS, LARGE_ROWS = 2500, 15_000
+FEW_ROWS, LARGE_ROWS, HUGE_ROWS = 2500, 15_000, 700_000
 MANY_COLUMNS = 64
 SCREENS = (24, 96)  # columns; each is tried on a table of four times as many
 
@@ -29,7 +29,7 @@ def fold_counts(effort: str, rows: int, budgeted: bool = False) -> tuple[int, in
     if effort == "fast":
         fitted = 6 if rows < 400 else 2
     elif effort == "balanced":
-        fitted = 6 if rows < LARGE_ROWS else 4 if rows < TALL_ROWS else 2
+        fitted = 6 if rows < LARGE_ROWS else 4 if rows < TALL_ROWS else 1 + (rows < HUGE_ROWS)
     else:
         fitted = 8 if rows < TALL_ROWS or budgeted else 4
     return fitted if fitted > 4 else 8 if rows < TALL_ROWS else 20, fitted

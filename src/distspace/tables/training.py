@@ -92,16 +92,16 @@ def fit_table(
         scaling = task.loss.standardise(*given, may_warp) or rescale(task.loss, *given)
         return data.pose(folds, scaling, clock, scoring_weights=own)
 
-    problem, trend, values = pose(data.growing), None, data.distinct_values()
-    stand_ins = data.stand_ins(problem, values)
+    problem, trend, values = pose(data.growing), None, data.distinct
+    stand_ins = data.stand_ins(problem)
     if roles.time is None:
-        problem, timelines = data.derive(problem, values), dated(data.encoder.columns, values)
+        problem, timelines = data.derive(problem), dated(data.encoder.columns, values)
         trial = problem if data.scoring is data.growing else pose(data.scoring)
     else:
         timeline = Timeline.ordering(roles.time, data.encoder.columns, values, splitter.count)
         trended = only_encoded and roles.time not in roles.monotone
         problem, trial, trend = timeline.pose(problem, values, trended, data.derive)
-    values = data.with_texts(values) if isinstance(task.loss, LogLink) else np.zeros(0)
+    values = data.with_texts() if isinstance(task.loss, LogLink) else np.zeros(0)
     data.release()
 
     outputs = len(task.labels) or task.y[0].size

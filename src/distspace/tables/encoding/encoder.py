@@ -104,7 +104,7 @@ class Encoder:
         sources, periods = np.array(signals, np.float64).reshape(-1, 2).T.copy()
         sources = sources.astype(np.int64)
         ordered = [place for place, (source, _) in enumerate(signals) if source in monotone]
-        scales = Scales.fit(_signals(values, sources, periods), ordered)
+        scales = Scales.fit([_phase(values[s], p) if p else values[s] for s, p in signals], ordered)
         flags += [(signals[signal][0], SENTINEL) for signal in scales.sentinel_signals]
         flagged, codes = np.array(flags, np.int64).reshape(-1, 2).T.copy()
         places = ((np.arange(QUANTILES) + 0.5) / QUANTILES * values.shape[1]).astype(int)

@@ -6,7 +6,7 @@ rank  = 0.7·(share of rows below x) + 0.3·(value, brought to [0, 1])
 A sentinel, such as 9999 among ages, is on neither scale: it is read as missing, and flagged.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
@@ -45,7 +45,7 @@ class Scales:
         require_indices("sentinel_signals", self.sentinel_signals, len(self.medians))
 
     @classmethod
-    def fit(cls, signals: Array, ordered: Collection[int] = ()) -> "Scales":
+    def fit(cls, signals: Sequence[Array] | Array, ordered: Collection[int] = ()) -> "Scales":
         """Each signal must take two values or more. The `ordered` ones have no sentinels."""
         count = len(signals)
         scales = cls(np.zeros(count), np.ones(count), *np.zeros((2, count, KNOTS)))

@@ -72,7 +72,7 @@ class Timeline:
         problem: TableProblem,
         values: Array,
         trended: bool,
-        derive: Callable[[TableProblem, Array], TableProblem],
+        derive: Callable[[TableProblem], TableProblem],
     ) -> tuple[TableProblem, TableProblem, Trend | None]:
         """The problem that learns from every row, the one that holds out later rows, and the trend.
 
@@ -98,7 +98,7 @@ class Timeline:
                 scaling=Offset.of(scaling, *detrending.offsets(trend, np.arange(len(self.times)))),
                 encoder=replace(problem.encoder, time=self.column),
             )
-        problem = derive(problem, values)
+        problem = derive(problem)
         assert problem.blocks is not None
         assert problem.scoring_weights is not None
         trial = replace(
