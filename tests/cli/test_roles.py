@@ -80,4 +80,8 @@ def test_a_name_that_is_no_column_and_the_target_are_refused(option, refusal):
 def test_a_bad_row_has_its_number_in_the_file(cli):
     TABLE.with_columns(TABLE["years"].clone().scatter(4, -1)).write_csv("t.csv")
     assert "'years', is negative in row 6" in cli(f"{FIT} --exposure years", succeeds=False).err
+    assert "another part" in cli(f"{FIT} --weight age --increasing age", succeeds=False).err
+    cli(f"{FIT} --loss tweedie")
+    TABLE.with_columns(TABLE["cost"].clone().scatter(4, -1)).write_csv("bad.csv")
+    assert "row 6 is -1" in cli("evaluate m.dsm bad.csv", succeeds=False).err
     assert "'note' holds" in cli(f"{FIT} --increasing note", succeeds=False).err

@@ -87,3 +87,11 @@ def test_a_model_without_exposure_takes_none():
     X, y, years, _ = policies(20, "gamma")
     with pytest.raises(ValueError, match="without exposure"):
         regress(X, y, None).predict(X, exposure=years)
+
+
+def test_without_a_distribution_the_width_follows_the_exposure():
+    X, y, years, _ = policies(1000, "poisson")
+    model = ds.DistributionRegressor("fast", loss="poisson", distribution=False)
+    bounds = model.fit(X, y, exposure=years).predict_interval(X[[0] * 3], exposure=[0, 100, 400])
+    assert bounds[0].tolist() == [0, 0]
+    assert np.ptp(bounds[2]) == pytest.approx(2 * np.ptp(bounds[1]))

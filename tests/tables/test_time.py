@@ -106,3 +106,42 @@ def test_the_day_follows_the_local_clock_when_it_changes(spell):
     winter = hours < "2023-03-20"
     model = ds.DistributionRegressor("fast", distribution=False).fit(X[winter], y[winter])
     assert np.abs(model.predict(X[~winter]) - y[~winter]).max() < 0.2
+
+
+def test_a_driver_that_drifted_keeps_its_effect():
+    rng = np.random.default_rng(0)
+    price = np.r_[np.linspace(10, 22, 360), np.linspace(22, 12, 60)] + rng.normal(0, 0.5, 420)
+    X, y = pd.DataFrame({"day": range(420), "price": price}), 200 - 5 * price
+    model = forecast(X[:360], y[:360] + rng.normal(size=360))
+    assert np.abs(model.predict(X[360:]) - y[360:]).mean() < 4
+
+
+@pytest.mark.parametrize("last", [30, 200])
+def test_one_odd_last_row_does_not_steer_the_trend(last):
+    X, y = pd.DataFrame({"day": range(420)}), np.random.default_rng(0).normal(100, 1, 360)
+    model = forecast(X[:360], np.r_[y[:-1], last], models=[ds.Linear()])
+    assert np.abs(model.predict(X[360:]) - 100).max() < 2
+
+
+def test_events_may_begin_late():
+    X, y = pd.DataFrame({"day": range(400)}), np.isin(np.arange(400), [230, 260, 290, 390])
+    chances = ds.DistributionClassifier("fast", time="day").fit(X, y).predict_proba(X[-50:])
+    assert 0.001 < chances[:, 1].mean() < 0.2
+
+
+def test_a_new_series_is_known_by_its_columns():
+    sizes = {f"shop {size}": size for size in (100, 200, 300, 450, 600, 800, 900, 700)}
+    X, _, past = shops(dict.fromkeys(sizes, 0))
+    X["size"], new = X["shop"].map(sizes), X["shop"] == "shop 700"
+    y = X["size"] + np.random.default_rng(0).normal(size=len(X))
+    model = forecast(X[past & ~new], y[past & ~new], models=[ds.Linear()])
+    assert model.predict(X[~past])[new[~past]].mean() > 550
+
+
+def test_what_was_never_negative_stops_at_zero():
+    X = pd.DataFrame({"day": range(200)})
+    assert forecast(X[:100], 101 - X["day"][:100]).predict(X[150:]).tolist() == [0] * 50
+
+
+def test_a_wrong_forecast_of_equal_targets_scores_nothing():
+    assert forecast(pd.DataFrame({"day": range(3)}), [1.0, 2.0, 9.0]).oof_score_ == 0

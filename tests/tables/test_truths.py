@@ -87,3 +87,12 @@ def test_holidays_are_forecast(rng):
     X, y, past = days.to_frame("day"), 20.0 - 10 * (fixed | moving), days.dt.year < 2020
     model = regress(X[past], y[past] + rng.normal(size=past.sum()), time="day")
     assert np.abs(model.predict(X[~past]) - y[~past]).max() < 3
+
+
+def test_a_gap_in_the_line_is_inferred_from_the_other_numbers(rng):
+    a, y = rng.normal(0, 1e4, 1300), rng.normal(size=1300)
+    X, gaps = np.c_[a, a + y], np.arange(1300) % 50 == 0
+    X[gaps, 0] = np.nan
+    found = regress(X[:1000], y[:1000]).predict(X)
+    assert np.std((found - y)[~gaps]) < 0.1
+    assert np.abs(found[gaps]).max() < 1

@@ -1,5 +1,7 @@
 """The columns of a file that stand beside the features: weights, exposure and groups."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -7,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from distspace.cli.loading import Table
-from distspace.support.arrays import Array
+from distspace.support.arrays import Array, BadRowError
 from distspace.support.names import locate
 from distspace.tables.schema.columns import Column, Kind
 
@@ -54,3 +56,12 @@ def check_column(role: str, column: Column, values: Array, rows: pl.Series) -> N
     for bad, fault in (missing, "missing"), (values < 0, "negative"):
         if len(where := rows.filter(bad).drop_nulls()):
             raise ValueError(f"the {role}, {column.name!r}, is {fault} in row {where[0]}")
+
+
+@contextmanager
+def rows_as_in_file(rows: pl.Series) -> Iterator[None]:
+    """The library counts the rows that it was given, from zero."""
+    try:
+        yield
+    except BadRowError as error:
+        raise ValueError(error.naming(rows[error.row])) from None

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from scipy.special import entr
 
-from distspace.cli.beside import check_column
+from distspace.cli.beside import check_column, rows_as_in_file
 from distspace.cli.loading import Batch, decode, read_batches
 from distspace.cli.reader.cells import Source
 from distspace.cli.showing import check_plot
@@ -64,6 +64,10 @@ def evaluate_file(
             check_column("weight", beside[-1], batch.beside[-1], batch.rows)
         weights = batch.beside[-1] if weight else np.ones(len(batch.rows))
         scored = _Scored(cast(pl.Series, batch.target), model.predict(batch, beside), weights)
+        if not model.labels:
+            with rows_as_in_file(batch.rows):
+                y = model.fitted.scored_by.checked_targets(scored.y.to_numpy(), ())
+                to_rates(y, scored.predicted.exposure)
         if plot is not None and sum(len(own.y) for own in first) < PLOTTED_ROWS:
             first.append(scored)
         return scored

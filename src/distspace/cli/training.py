@@ -1,20 +1,18 @@
 """`distspace fit`."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from distspace.cli.beside import Beside
+from distspace.cli.beside import Beside, rows_as_in_file
 from distspace.cli.loading import Table, decode, load_table, refuse_infinity
 from distspace.cli.reader.cells import Source
 from distspace.cli.showing import score_lines
 from distspace.cli.terminal import aligned, figure, note, say
 from distspace.persistence.model_file import TABLE_ESTIMATORS, Saved, write_model
-from distspace.support.arrays import BadRowError
 from distspace.support.names import counted, listed, name_key
 from distspace.tables.limits import MAX_CLASSES, MAX_COLUMNS
 from distspace.tables.schema.columns import Column, Kind
@@ -45,6 +43,9 @@ def fit_file(
     for name in parts + [name for name, kind in kinds.items() if kind == "text"]:
         if name_key(name) == name_key(target):
             raise ValueError(f"the target, {target!r}, cannot play another part too")
+    taken = {name_key(name) for name in [*beside.kinds, *ignore]}
+    if clash := [name for name in parts[len(beside.kinds) :] if name_key(name) in taken]:
+        raise ValueError(f"column {clash[0]!r} is ignored or has another part, so is no feature")
     if both := [name for name, kind in beside.kinds.items() if kinds.get(name, kind) != kind]:
         raise ValueError(f"column {both[0]!r} must be read as a {beside.kinds[both[0]]}")
     forced = {**kinds, **beside.kinds}
@@ -85,7 +86,7 @@ def fit_file(
     labelled = described.kind == "category"
     if labelled and "distribution" in settings:
         raise ValueError("--no-distribution is for a regression, and this target has classes")
-    with _rows_as_in_file(table):
+    with rows_as_in_file(table.rows):
         cells = y.to_numpy()
         targets = (
             Classification(cells) if labelled else Regression(cells, exposure=exposure, **loss)
@@ -94,15 +95,6 @@ def fit_file(
         fitted, _ = fit_table(inferred, targets, weights, groups, verbose=True, **settings)
     write_model(Saved(fitted, TABLE_ESTIMATORS[labelled], parameters), output)
     say(*score_lines(fitted), f"Saved {output}")
-
-
-@contextmanager
-def _rows_as_in_file(table: Table) -> Iterator[None]:
-    """The library counts the rows that it was given, from zero."""
-    try:
-        yield
-    except BadRowError as error:
-        raise ValueError(error.naming(table.rows[error.row])) from None
 
 
 def _holds_classes(y: pl.Series) -> bool:

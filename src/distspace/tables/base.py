@@ -105,7 +105,7 @@ class TableEstimator(BaseEstimator, ABC):  # type: ignore[misc]
 
     @property
     def mixture_(self) -> Mixture:
-        """The learned distribution. Its mean is the prediction, as logits for a classifier."""
+        """The learned distribution. Its mean is the prediction before any link or trend."""
         return self.fitted_.public_mixture
 
     @property

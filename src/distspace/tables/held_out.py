@@ -91,10 +91,11 @@ class HeldOut:
             held = self.observations(10 * MOST_SCORES)
             each = task.assess(held.rates, held.answers, held.weights)
             assessment = assessment._replace(residuals=each.residuals, doubts=each.doubts)
-        if self.exposure is None:
+        if held.exposure is None:
             return assessment
-        y, answers, weights = held.by_output()  # an interval is for a total
-        return assessment._replace(residuals=order_statistics(np.abs(y - answers).T, weights))
+        y, answers, weights = held.by_output()  # a total's variance is proportional to its exposure
+        sizes = np.abs(y - answers) / np.sqrt(held.exposure)
+        return assessment._replace(residuals=order_statistics(sizes.T, weights))
 
     def by_row(self) -> Array:
         """The answer for each row of the table; NaN for one that was not held out."""

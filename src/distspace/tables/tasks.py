@@ -129,7 +129,9 @@ def score_regression(
             np.average(np.nan_to_num(loss.errors(y, guess)), axis=0, weights=weights)
             for guess in (answers, constant, y)
         )
-    score = 1 - np.mean((own - least) / np.where(baseline > least, baseline - least, np.inf))
+    room = np.where(baseline > least, baseline - least, np.inf)
+    missed = (room == np.inf) & (own > least + 1e-12)  # targets that are all equal
+    score = 1 - np.mean((own - least) / room + missed)
     return loss.summarise(float(own.mean())), loss.summarise(float(baseline.mean())), float(score)
 
 

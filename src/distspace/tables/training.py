@@ -12,6 +12,7 @@ from distspace.fitting.driver import Crossfit, Runner
 from distspace.fitting.folds import Folds, Splitter, draw_seed
 from distspace.fitting.members import name_models
 from distspace.fitting.spending import spend
+from distspace.losses.links import Linked
 from distspace.losses.rates import LogLink
 from distspace.losses.rescaling import rescale
 from distspace.models.tabular.base import TabularModel
@@ -25,6 +26,7 @@ from distspace.tables.preparation import Prepared
 from distspace.tables.presets import blend_policy, fold_counts, preset_models
 from distspace.tables.problem import TableProblem
 from distspace.tables.roles import Roles
+from distspace.tables.schema.columns import warn
 from distspace.tables.schema.frames import take_rows
 from distspace.tables.schema.inference import Inferred, infer_table
 from distspace.tables.spreading import fit_spreads
@@ -100,6 +102,8 @@ def fit_table(
     else:
         timeline = Timeline.ordering(roles.time, data.encoder.columns, values, splitter.count)
         trended = only_encoded and roles.time not in roles.monotone
+        if not only_encoded:
+            warn("with a model of your own or of scikit-learn's, time continues no trend")
         problem, trial, trend = timeline.pose(problem, values, trended, data.derive)
     values = data.with_texts() if isinstance(task.loss, LogLink) else np.zeros(0)
     data.release()
@@ -132,6 +136,9 @@ def fit_table(
     held = HeldOut.of(blended, task, held_prediction(blended))
     given = held.rates, held.answers, held.weights
     link, shift = task.calibrate(problem.scaling.link, *given, scalable > 0 and trend is None)
+    if trend is not None and isinstance(link, Linked):  # sales that fall stop at none
+        floor = np.where(task.y.min(axis=0) >= 0, link.bounds[0].clip(0), link.bounds[0])
+        link = replace(link, bounds=np.array([floor, link.bounds[1]]))
 
     def hold_out(crossfit: Crossfit) -> HeldOut:
         answers = to_answers(held_prediction(crossfit) + shift, link, task.labels)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distspace.losses.rates import LogLink
 from distspace.predictive.calibration import check_coverage, check_level, conformal_bound
 from distspace.predictive.distribution import PredictiveDistribution
 from distspace.predictive.marginal import Marginal
@@ -112,7 +113,7 @@ def bounds(
 ) -> Array:
     """Along a new last axis: the ends of the interval of any `coverage`, and then the quantiles.
 
-    With no distributions, an interval of one width goes around the predictions.
+    With no distributions, the intervals have one width, times the root of any exposure.
     """
     check_level("a quantile's level", levels)
     shape = predicted.rates.shape
@@ -120,7 +121,13 @@ def bounds(
         check_coverage(coverage)
         if not fitted.spreads and not len(levels):
             reach = conformal_bound(fitted.residuals, coverage) * _stretch(fitted, predicted)
-            return np.asarray(predicted.totals[..., None] + reach.reshape(*shape, 1) * [-1, 1])
+            least = -np.inf
+            if predicted.exposure is not None:
+                roots = np.sqrt(predicted.exposure)[:, None]
+                reach = np.where(roots > 0, reach, 0) * roots
+                least = 0 if isinstance(fitted.scored_by, LogLink) else least
+            ends = predicted.totals[..., None] + reach.reshape(*shape, 1) * [-1, 1]
+            return np.asarray(ends.clip(least))
 
     def ask(marginals: list[Marginal]) -> Array:
         rows = PredictiveDistribution(marginals, (len(marginals),))

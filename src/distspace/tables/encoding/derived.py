@@ -132,10 +132,15 @@ class Derived:
             found.add_cross(np.array([source]), np.zeros(1, np.int64), keys, own, reading)
 
         barred = [*dict(encoder.monotone), encoder.time]
-        sources = [
-            source for source in set(encoder.signal_sources.tolist()) if source not in barred
-        ]
-        numbers = np.array(sorted(s for s in sources if encoder.columns[s].kind == "number"), int)
+        kinds = [column.kind == "number" for column in encoder.columns]
+        numbers = np.array(
+            [
+                source
+                for source in np.unique(encoder.signal_sources).tolist()
+                if kinds[source] and source not in barred and np.isnan(values[source]).mean() < 0.1
+            ],
+            np.int64,
+        )
         if is_needed(numbers, values, signals, left, weights, inner):
             found.add_line(numbers, values, signals)
         if not found.learners:

@@ -19,38 +19,57 @@ GAIN = 0.6  # of the squared error of a line through the encoded columns
 @stored("table/line")
 @dataclass(frozen=True, eq=False)
 class Line:
-    """`slopes·(x − centres)`, held between its `ends`. A missing number is at its centre."""
+    """`slopes·(x − centres)`, held between its `ends`.
+
+    A missing number is inferred from the row's others, by their `covariance`.
+    """
 
     columns: Array
     centres: Array
     slopes: Array
     ends: Array
+    covariance: Array
 
     def __post_init__(self) -> None:
         require_array("columns", self.columns, np.int64, (None,))
         require_array("centres", self.centres, np.float64, self.columns.shape)
         require_array("slopes", self.slopes, np.float64, (None, len(self.columns)))
         require_array("ends", self.ends, np.float64, (2, len(self.slopes), 1))
+        require_array("covariance", self.covariance, np.float64, self.columns.shape * 2)
 
     @classmethod
     def fit(cls, columns: Array, values: Array, signals: Array, weights: Array) -> Self:
-        """It runs on for three times its length at each end."""
-        some = slice(None, None, -(-len(weights) // MOST_ROWS))
-        numbers, shares = values[columns].clip(-1e150, 1e150), weights[some] / weights[some].sum()
-        centres = np.nan_to_num(numbers[:, some]) @ shares
-        centres /= np.maximum(~np.isnan(numbers[:, some]) @ shares, 1e-300)
-        centred = np.nan_to_num(numbers - centres[:, None])
+        """To the complete rows. It runs on for three times its length at each end."""
+        numbers = values[columns].clip(-1e150, 1e150)
+        complete = np.flatnonzero(~np.isnan(numbers).any(axis=0))
+        some = complete[:: 1 + len(complete) // MOST_ROWS]
+        centres = numbers[:, some] @ (shares := weights[some] / weights[some].sum())
+        centred = numbers - centres[:, None]
         weighted = centred[:, some] * shares
-        gram = weighted @ centred[:, some].T
-        sizes = np.sqrt(gram.diagonal()) + 1e-300
-        gram = gram / sizes / sizes[:, None] + 1e-13 * np.eye(len(gram))
-        slopes = np.linalg.solve(gram, weighted @ signals[:, some].T / sizes[:, None]).T / sizes
-        low, high = (end(slopes @ centred, axis=1, keepdims=True) for end in (np.min, np.max))
-        return cls(columns, centres, slopes, np.array([4 * low - 3 * high, 4 * high - 3 * low]))
+        covariance = weighted @ centred[:, some].T
+        slopes = _solve(covariance, weighted @ signals[:, some].T).T
+        fitted = slopes @ centred[:, complete]
+        low, high = (end(fitted, axis=1, keepdims=True, initial=0) for end in (np.min, np.max))
+        ends = np.array([4 * low - 3 * high, 4 * high - 3 * low])
+        return cls(columns, centres, slopes, ends, covariance)
 
     def features(self, values: Array) -> Array:
-        centred = np.nan_to_num(values[self.columns].clip(-1e150, 1e150) - self.centres[:, None])
-        return np.asarray((self.slopes @ centred).clip(*self.ends))
+        centred = values[self.columns].clip(-1e150, 1e150) - self.centres[:, None]
+        features, gaps = self.slopes @ centred, np.isnan(centred)
+        if len(rows := np.flatnonzero(gaps.any(axis=0))):
+            patterns, owners = np.unique(~gaps[:, rows].T, axis=0, return_inverse=True)
+            for number, known in enumerate(patterns):
+                own, alike = self.covariance[known], rows[owners.ravel() == number]
+                slopes = _solve(own[:, known], own @ self.slopes.T).T
+                features[:, alike] = slopes @ centred[np.ix_(known, alike)]
+        return np.asarray(features.clip(*self.ends))
+
+
+def _solve(covariance: Array, moments: Array) -> Array:
+    """Least squares, whatever the columns' units, and even if one repeats another."""
+    sizes = np.sqrt(covariance.diagonal())[:, None] + 1e-150
+    correlations = covariance / sizes / sizes.T + 1e-13 * np.eye(len(sizes))
+    return np.asarray(np.linalg.solve(correlations, moments / sizes) / sizes)
 
 
 def is_needed(

@@ -27,7 +27,7 @@ KNOTS, MOST_ROWS, MOST_COVARIATES = 24, 200_000, 32
 HARMONICS = {1.0: 6, 7.0: 3, YEAR: 6}  # for each period, in days
 OWN_SEASONS = 4  # sines and cosines of the year, in which series may differ
 PENALTY = 0.3  # of the loss; a fold's errors go together, however many rows it has
-PROXY = 0.9  # a column whose R² with time is higher is time under another name
+STEADY = 100.0  # on a number that is fixed in each series, which all but lifts its penalty
 
 
 class _Form(NamedTuple):
@@ -82,15 +82,21 @@ class Detrending:
         barred = {column, *dict(encoder.monotone)}
         series = find_series(encoder.columns, values, times, residuals[0].astype(float), barred)
 
-        ranks, numbers, flags = encoder.blocks[:3]
-        order = np.searchsorted(np.sort(times), times) - (len(times) - 1) / 2
-        own = encoded[ranks] - encoded[ranks].mean(axis=1, keepdims=True)
-        proxies = (own @ order) ** 2 > PROXY * (own**2).sum(axis=1) * order.var() * len(order)
+        # A column that only rises, or only falls, is time under another name.
+        inputs, numbers = np.r_[*encoder.blocks[1:3]], series.number(values)
+        steps = (np.diff(own[order]) for order in [np.argsort(times)] for own in encoded[inputs])
+        counters = np.array([not own.min() < 0 < own.max() for own in steps], bool)
+        flags = 2 * len(encoder.signal_sources)  # where they start
+        keys = [place for place in series.columns if encoder.columns[place].has_levels]
         sources = np.r_[encoder.signal_sources, encoder.flag_sources]
-        usable = ~np.isin(sources, [column, *series.columns, *encoder.signal_sources[proxies]])
-        inputs = np.r_[numbers, flags][usable]
+        inputs = inputs[~np.isin(sources, [column, *keys]) & ~(counters & (inputs < flags))]
         inputs = rank_by_relevance(encoded, inputs, np.arange(len(times)), residuals, weights)
-        covariates = [*encoded[inputs[:MOST_COVARIATES]]]
+        # What a shop's size explains of its level is left to the models, for new shops.
+        examples, covariates = np.zeros(len(series) + 1, np.intp), []
+        examples[numbers] = np.arange(len(times))
+        for place in inputs[:MOST_COVARIATES]:
+            fixed = place < flags and (encoded[place] == encoded[place, examples[numbers]]).all()
+            covariates.append(encoded[place] * (STEADY if fixed else 1))
         periods = [0.0] * len(covariates)
         spacing = np.median(np.diff(np.unique(times)))
         for period, count in HARMONICS.items() if encoder.columns[column].kind == "date" else ():
@@ -99,7 +105,6 @@ class Detrending:
                 covariates += [np.sin(angles), np.cos(angles)]
                 periods += [period] * 2
         matrix = np.array(covariates, np.float32).reshape(len(periods), len(times)).T
-        numbers = series.number(values)
         return cls(column, times, series, numbers, matrix, np.array(periods), scaling, weights)
 
     def choose(self, splits: Sequence[Split]) -> tuple[Self, list[Trend]]:
@@ -145,7 +150,9 @@ class Detrending:
         shape, weights = self.scaling.constant.shape, self.weights[rows]
         if loss.loss.takes_labels:  # whose outputs cannot be solved one at a time
             return trend
-        return replace(trend, constant=loss.start(np.arange(len(rows)), weights, shape).ravel())
+        with np.errstate(all="ignore"):  # rows with no event have no finite constant
+            constant = loss.start(np.arange(len(rows)), weights, shape).ravel()
+        return replace(trend, constant=np.nan_to_num(constant).clip(-5, 5))
 
     def _candidates(self, form: _Form, rows: Array, held: Array) -> tuple[Trend, Array, Array]:
         """A trend's frame, each candidate's curves, and their forecasts, (held, k, outputs)."""
@@ -153,8 +160,9 @@ class Detrending:
         first, last = self.times[rows[[0, -1]]]
         rows, span = rows[:: 1 + len(rows) // MOST_ROWS], (last - first) or 1.0
         count = int(np.clip(len(rows) / (2 * len(self.series) or 1), 2, KNOTS))
-        # Knots are closer near the end, which a forecast starts from.
-        knots = -(np.linspace(1, 0, count) ** 2)
+        # Knots are closer near the end, which a forecast starts from, but span three of the times.
+        even = min(1, 3 * (count - 1) / len(np.unique(self.times[rows])))
+        knots = -(ago := np.linspace(1, 0, count)) * (even + (1 - even) * ago)
         used = self.periods <= span
         means = self.covariates[rows].mean(axis=0)
         own, later = ((self.covariates[some] - means)[:, used] for some in (rows, held))

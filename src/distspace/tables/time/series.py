@@ -22,7 +22,7 @@ def find_series(
     """Greedily, by the BIC of a straight line through `signal` for each series.
 
     A series lasts, so the latest rows must belong to earlier ones; a year does not. Series run side
-    by side, so a column must part rows of one time; a weekday does not.
+    by side, so a column must part rows of one time; a weekday does not. A category wins a tie.
     """
     moments = np.unique(times, return_inverse=True)[1]
     late, scattered = times > np.quantile(times, 0.8), moments.max() > len(times) / 2
@@ -41,7 +41,10 @@ def find_series(
             seen = np.bincount(finer[~late], minlength=finer.max() + 1)[finer[late]] > 0
             fits = LEAST_ROWS * (finer.max() + 1) <= len(times) and seen.sum() >= 0.8 * len(seen)
             if fits and (scattered or _count(finer, moments) > 1.3 * together):
-                best = min(best, (_criterion(finer, scaled, signal), place, finer))
+                best = min(
+                    best,
+                    (_criterion(finer, scaled, signal) - columns[place].has_levels, place, finer),
+                )
         if best[1] < 0:
             break
         chosen, series = [*chosen, best[1]], best[2]

@@ -22,7 +22,7 @@ RIGID = 100.0
 # Smoothing lengths, as shares of the span. The first curve is level, and the second straight.
 LENGTHS = (RIGID, RIGID, 1 / 12, 1 / 50, 1 / 250)
 STEPS, LARGEST_STEP = 4, 2.0  # of reweighting
-OUTLYING = 6.0  # median absolute residuals
+OUTLYING = 6.0  # median absolute residuals, or half as many root mean squares
 
 
 class Smooth(NamedTuple):
@@ -61,11 +61,10 @@ class Smoother:
     def fit(self, loss: Loss, y: Array, weights: Array, outputs: tuple[int, ...]) -> list[Smooth]:
         """One for each output. A loss of the residual alone is fitted as the squared loss is."""
         fit = np.zeros((len(y), int(np.prod(outputs))))
-        steps = STEPS if not loss.quadratic else 1 + bool(self.count)
         noises = np.ones(fit.shape[1])
-        for step in range(steps):
+        for step in range(STEPS):
             residuals, curvatures = _working(loss, y, fit.reshape(-1, *outputs), step > 0)
-            smooths, lengths = [], range(len(LENGTHS)) if step == steps - 1 else [3]
+            smooths, lengths = [], range(len(LENGTHS)) if step == STEPS - 1 else [2 + (step > 1)]
             for k, (residual, own) in enumerate(zip(residuals, curvatures * weights, strict=True)):
                 z, own = fit[:, k] + residual, own * (len(y) / own.sum())
                 smooth, fitted = self._solve(z, own, [*lengths], noises[k])
@@ -113,13 +112,21 @@ class Smoother:
 
 
 def _working(loss: Loss, y: Array, fit: Array, clip: bool) -> tuple[Array, Array]:
-    """Newton's step for each row, and its weight, both (outputs, N)."""
+    """Newton's step for each row, and its weight, both (outputs, N).
+
+    With `clip`, an outlier's pull is bounded, or one odd last row would steer the whole forecast.
+    """
     if loss.of_residual:
         residuals, curvatures = y - fit, np.ones_like(fit)
-        if clip and not loss.quadratic:
-            limit = OUTLYING * np.median(np.abs(residuals), axis=0) + 1e-9
-            curvatures = limit / np.maximum(np.abs(residuals), limit)
     else:
         curvatures = loss.step_curvature(y, fit) + 1e-9
         residuals = -loss.gradient(y, fit) / curvatures
+    if clip:
+        sizes = np.abs(residuals) * np.sqrt(curvatures)
+        if loss.of_residual and not loss.quadratic:
+            limit = OUTLYING * np.median(sizes, axis=0) + 1e-9
+        else:  # where events are rare, the median would make an outlier of each
+            usual = np.sort(sizes, axis=0)[: max(len(y) - 3, len(y) // 2 + 1)]
+            limit = OUTLYING / 2 * np.sqrt((usual**2).mean(axis=0)) + 1e-9
+        curvatures = curvatures * limit / np.maximum(sizes, limit)
     return residuals.reshape(len(y), -1).T, curvatures.reshape(len(y), -1).T
