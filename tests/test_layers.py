@@ -10,7 +10,7 @@ LAYERS = [
     {"losses", "basis"},
     {"solver"},
     {"models"},
-    {"mixture", "persistence"},
+    {"mixture", "bootstrap", "persistence"},
     {"fitting", "predictive"},
     {"tables", "stacking", "mixing"},
     {"plots", "api"},

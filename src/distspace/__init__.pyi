@@ -2,6 +2,7 @@ from . import losses as losses
 from .api import fit as fit
 from .basis import Basis as Basis
 from .basis import Envelope as Envelope
+from .bootstrap import Bootstrap as Bootstrap
 from .fitting.stochastic import ProjectedGradient as ProjectedGradient
 from .losses import Loss as Loss
 from .mixing import MixingDistribution as MixingDistribution

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from distspace.fitting.curves import Curve
 from distspace.fitting.single import fit_one
 from distspace.fitting.stochastic import ProjectedGradient
 from distspace.losses import Loss, as_loss
@@ -18,6 +19,10 @@ def fit(
     loss: str | Loss = "squared",
     basis: Any = None,
     sample_weight: Any = None,
+    total: float | str | None = None,
+    baseline: Any = False,
+    smooth: Any = False,
+    noise: Any = None,
     cv: Any = None,
     groups: Any = None,
     method: str | ProjectedGradient = "newton",
@@ -53,6 +58,18 @@ def fit(
         The components to weigh. With none, they are grown.
     sample_weight : array-like of shape (N,), optional
         The rows' weights in the mean.
+    total : "free" or float, optional
+        The strength in `y = baseline + total·E u_w`, solved for or known. By default it is 1, with
+        a warning if the data plainly need another. This and the next three are for one function of
+        bounded parameters, with no rows held out.
+    baseline : bool or array-like of shape (N, k) or (N, k, outputs), default False
+        True solves for an offset, and an array for a coefficient of each term, of either sign.
+    smooth : bool, float or one float a parameter, default False
+        True finds the smoothest distribution that the data allow, over one or two parameters and
+        under the squared loss. A number is the standard deviation of Gaussian components, in
+        decades along a logarithmic axis.
+    noise : float or array-like of shape (N,), optional
+        The standard deviation of each `y`, where it is known. It sets the rows' weights.
     cv : int, splitter or list of splits, optional
         The folds. Where there are any, the default suits the number of rows. They take no
         `basis`, `method`, `init`, `validation` or `max_components`.
@@ -91,6 +108,9 @@ def fit(
     -----
     ConvergenceWarning
         If the exact solver stops short, or growth meets its default limit.
+    UserWarning
+        If the data need another total, lie well beyond the `noise`, or barely show the components
+        that a free total rests on.
 
     Examples
     --------
@@ -106,14 +126,15 @@ def fit(
     shared |= {"loss": as_loss(loss), "random_state": random_state}
     single = {"basis": basis, "init": init, "validation": validation}
     single |= {"max_components": max_components}
+    curve = Curve(total, baseline, noise, smooth)
     if isinstance(model, Model) and cv is None and (basis is not None or not model.needs_folds):
         if groups is not None:
             raise ValueError("groups are for folds; give cv too")
-        return fit_one(model, X, y, method=method, **single, **shared)
+        return fit_one(model, X, y, curve=curve, method=method, **single, **shared)
 
     from distspace.tables.blending import fit_blend  # Polars is slow to import
 
     single["method"] = None if method == "newton" else method
-    if unused := [name for name, value in single.items() if value is not None]:
+    if unused := [name for name, value in single.items() if value is not None] + curve.given:
         raise ValueError(f"these models are weighed out of fold, which takes no {unused[0]}")
     return fit_blend(model, X, y, cv=cv, groups=groups, **shared)

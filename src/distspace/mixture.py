@@ -4,14 +4,17 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from distspace.basis import Axes
 from distspace.losses import Squared
+from distspace.models.bounded.components import BasisComponents, space_of
 from distspace.models.components import Components, Union
 from distspace.models.rows import Rows, Weighed
+from distspace.models.scaling import ScaledRows, ScaledWeighed, checked_terms, combine
 from distspace.models.weighing import limit_components, make_reweigh
 from distspace.support.arrays import (
     Array,
@@ -25,6 +28,9 @@ from distspace.support.arrays import (
 )
 from distspace.support.partitions import first_row, in_blocks, is_lazy, map_partitions
 from distspace.support.stored import stored
+
+if TYPE_CHECKING:
+    from distspace.bootstrap import Bootstrap
 
 
 @stored("history")
@@ -74,6 +80,12 @@ class Mixture:
         The `seconds`, `loss`, `gap`, `components` and `held_out_loss` of each step.
     inputs : int or None
         The number of columns that a NumPy model was fitted on.
+    total : float
+        The strength in `y = baseline + total·E u_w`. It is 1 unless `fit` was given `total`.
+    baseline : float or ndarray of shape (k,)
+        The offset, or the coefficient of each term that `fit` was given.
+    smooth : bool or tuple of float
+        Whether `fit` chose a smooth distribution, or the widths that it was given for one.
     rows : Rows or None
         The data that the weights were solved on. A model file does not hold them.
     code : tuple
@@ -101,6 +113,9 @@ class Mixture:
     stopped: str | None = None
     history: History | None = None
     inputs: int | None = None
+    total: float = 1.0
+    baseline: float | Array = 0.0
+    smooth: bool | tuple[float, ...] = False
     rows: Rows | None = field(default=None, metadata={"stored": False})
     code: tuple[Any, ...] = field(default=(), metadata={"stored": False})
 
@@ -108,6 +123,8 @@ class Mixture:
         if not isinstance(self.components, Components):
             raise ValueError("a mixture needs a set of components")
         require_simplex("weights", self.weights, len(self.components))
+        if not (0 < self.total < np.inf and np.ndim(self.baseline) < 2):
+            raise ValueError("the total must be positive, and the baseline a number or a vector")
 
     @classmethod
     def of(cls, mixtures: Sequence["Mixture"], weights: Array) -> Self:
@@ -124,14 +141,21 @@ class Mixture:
         -------
         Mixture
         """
-        joined = [share * mix.weights for share, mix in zip(weights, mixtures, strict=True)]
+        if any(np.ndim(mix.baseline) for mix in mixtures):
+            raise ValueError("mixtures whose baselines have terms of their own cannot be joined")
+        total = 1 + float(np.dot(weights, [mix.total - 1 for mix in mixtures]))
+        baseline = float(np.dot(weights, [float(mix.baseline) for mix in mixtures]))
+        pairs = zip(weights, mixtures, strict=True)
+        joined = np.concatenate([share * mix.total / total * mix.weights for share, mix in pairs])
         inputs = next((mix.inputs for mix in mixtures if mix.inputs is not None), None)
         parts = tuple(mix.components for mix in mixtures)
-        return cls(Union(parts), np.concatenate(joined), inputs=inputs)
+        return cls(Union(parts), joined, inputs=inputs, total=total, baseline=baseline)
 
     @classmethod
     def from_weighed(cls, solved: Weighed, **reports: Any) -> Self:
         """The mixture that a solve found, with its integration error measured."""
+        if isinstance(solved, ScaledWeighed):
+            reports |= {"total": solved.total, "baseline": solved.rows.reported(solved.baseline)}
         mixture = cls(solved.components, solved.weights, solved.loss, solved.gap, **reports)
         return mixture.measured_on(solved.rows)
 
@@ -139,7 +163,7 @@ class Mixture:
         """A copy that holds `rows`, with their width and the integration error measured on them."""
         components, weights = self._support
         error = components.integration_error(weights, rows.X)
-        inputs = components.input_width(rows.X)
+        error, inputs = error and self.total * error, components.input_width(rows.X)
         return replace(self, integration_error=error, inputs=inputs, rows=rows)
 
     def __len__(self) -> int:
@@ -147,6 +171,8 @@ class Mixture:
 
     def __repr__(self) -> str:
         solved = "" if self.gap is None else f", loss {self.loss:.6g}, gap {self.gap:.2g}"
+        if self.total != 1:
+            solved = f", total {self.total:.6g}{solved}"
         return f"<Mixture of {np.count_nonzero(self.weights)} weighted components{solved}>"
 
     @cached_property
@@ -177,8 +203,10 @@ class Mixture:
         rng = np.random.default_rng(random_state)
         return self.components.sample(self._draw_indices(count, rng), rng)
 
-    def predict(self, X: Any, draws: int | None = None, random_state: Seed = None) -> Any:
-        """`E_{w~ρ} u_w(x)` for each row.
+    def predict(
+        self, X: Any, draws: int | None = None, random_state: Seed = None, *, baseline: Any = None
+    ) -> Any:
+        """`E_{w~ρ} u_w(x)` for each row, times the `total` and plus the `baseline`.
 
         Parameters
         ----------
@@ -187,12 +215,37 @@ class Mixture:
         draws : int, optional
             Estimate the mean from this many draws of `w`, the same for every row.
         random_state : int, numpy.random.Generator or None, default None
+        baseline : array-like of shape (N, k), optional
+            The baseline's terms on these rows, where `fit` was given terms.
 
         Returns
         -------
         ndarray of shape (N,) or (N, outputs)
             As the loss takes it: logits or log-rates, for a loss of those.
         """
+        if np.ndim(self.baseline) != (baseline is not None):
+            raise ValueError(
+                "this mixture's baseline has terms; give them for these rows, as baseline=terms"
+                if baseline is None
+                else "this mixture was fitted with no terms for its baseline, so it takes none"
+            )
+        mean, offset = self._mean(X, draws, random_state), self.baseline
+        if baseline is not None:
+            terms = checked_terms(baseline, mean.shape)
+            if terms.shape[1] != np.size(offset):
+                raise ValueError(f"baseline has {terms.shape[1]} terms; expected {np.size(offset)}")
+            offset = combine(terms, np.asarray(offset))
+        return mean if self.total == 1 and not np.any(offset) else self.total * mean + offset
+
+    @property
+    def fitted_values(self) -> Array:
+        """The prediction for the rows that the weights were solved on."""
+        if self.rows is None:
+            raise ValueError("this mixture holds no training rows; call predict")
+        terms = ScaledRows.of(self.rows).given_terms
+        return np.asarray(self.predict(self.rows.X, baseline=terms))
+
+    def _mean(self, X: Any, draws: int | None, random_state: Seed) -> Any:
         require_width(X, self.inputs)
         if draws is None:
             answer = partial(self._support[0].mean, self._support[1])
@@ -206,23 +259,64 @@ class Mixture:
             return map_partitions(answer, X, answer(row))
         return in_blocks(answer, X) if isinstance(X, np.memmap) and len(X) else answer(X)
 
-    def density(self, w: ArrayLike, axes: int | Sequence[int] | None = None) -> Array:
+    def density(self, w: ArrayLike, axes: Axes = None) -> Array:
         """`ρ`, or a marginal of it, at the points `w`.
 
-        A point mass has no density, so it is shown as a hat over ±1% of each axis.
+        Along a logarithmic axis it is a density per decade. A point mass has no density, so it is
+        shown as a hat over ±1% of each axis.
 
         Parameters
         ----------
         w : array-like of shape (k, len(axes)), or (k,) for one axis
-        axes : int or sequence of int, optional
-            The numbers of the parameters to keep; by default all.
+            In natural units.
+        axes : int, str or a sequence of them, optional
+            The numbers or names of the parameters to keep; by default all.
 
         Returns
         -------
         ndarray of shape (k,)
         """
         components, weights = self._support
-        return components.density(weights, unmasked(w, np.float64), axes)
+        space = space_of(components)
+        chosen = None if space is None else space.find(axes)
+        return components.density(weights, unmasked(w, np.float64), chosen)
+
+    def weight_within(self, low: ArrayLike, high: ArrayLike, axes: Axes = None) -> float:
+        """The probability that `low ≤ w ≤ high`, such as the share of one peak.
+
+        Parameters
+        ----------
+        low, high : float, or one for each of `axes`
+            In natural units.
+        axes : int, str or a sequence of them, optional
+            The parameters that the range is of; by default all.
+
+        Returns
+        -------
+        float
+        """
+        components, weights = self._support
+        if not isinstance(components, BasisComponents):
+            raise TypeError("weight_within needs a mixture over one Basis; use sample instead")
+        return float(components.mass_within(low, high, axes) @ weights)
+
+    def bootstrap(self, count: int = 200, random_state: Seed = None) -> "Bootstrap":
+        """Refit to copies of the data that have fresh noise, for bands and error bars.
+
+        Parameters
+        ----------
+        count : int, default 200
+            The number of refits.
+        random_state : int, numpy.random.Generator or None, default None
+
+        Returns
+        -------
+        Bootstrap
+        """
+        from distspace.bootstrap import Bootstrap
+
+        require_count("the number of refits", count)
+        return Bootstrap.of(self, count, np.random.default_rng(random_state))
 
     def compress(self, count: int, X: Any = None) -> Self:
         """Approximate this mixture with fewer components.
@@ -253,11 +347,18 @@ class Mixture:
         columns = components.columns(X if rows is None else rows.X)
         before = np.tensordot(columns, weights, axes=(1, 0))
         rows = rows or Rows(X, before, np.ones(len(before)), Squared())
-        small = limit_components(Weighed(components, rows, columns, weights, np.nan, np.nan), count)
+        full = Weighed(components, rows, columns, weights, np.nan, np.nan)
+        if isinstance(rows, ScaledRows):
+            baseline = np.resize(self.baseline, rows.terms.shape[1])
+            full = ScaledWeighed(**vars(full), total=self.total, baseline=baseline)
+        small = limit_components(full, count)
         small = small.components.slide(small, make_reweigh(rows), np.random.default_rng(0), 20)
-        error = root_mean_square(small.prediction - before)
-        result = self.from_weighed(small, compression_error=error)
-        return result if X is None else replace(result, loss=None, gap=None, rows=None)
+        error = root_mean_square(small.prediction - full.prediction)
+        if X is None:
+            return self.from_weighed(small, compression_error=error)
+        kept = {"total": self.total, "baseline": self.baseline}
+        result = self.from_weighed(small, compression_error=self.total * error, **kept)
+        return replace(result, loss=None, gap=None, rows=None)
 
     def to_torch(self) -> Any:
         """An ordinary `torch.nn.Module` that predicts the same, for a mixture of a `TorchModel`."""

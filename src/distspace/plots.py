@@ -1,16 +1,19 @@
 """Figures of a fitted mixture. They need the `plot` extra."""
 
-from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
+from distspace.basis import Axes, Space
+from distspace.bootstrap import Bootstrap
 from distspace.losses import Softmax
 from distspace.mixture import History, Mixture
+from distspace.models.bounded.components import space_of
 from distspace.models.neuron.ridges import RidgeComponents
-from distspace.support.arrays import Array
+from distspace.models.scaling import ScaledRows
+from distspace.support.arrays import Array, per_row
 
 MOST_POINTS = 2000
 
@@ -20,19 +23,23 @@ def plot(
     X: Any = None,
     y: Any = None,
     *,
-    axes: int | Sequence[int] | None = None,
+    axes: Axes = None,
+    level: float = 0.9,
     path: str | PathLike[str] | None = None,
 ) -> Any:
-    """A Matplotlib figure of the distribution, the fit, and the loss and gap by step.
+    """A Matplotlib figure of the distribution, the fit, a curve's residuals, and the progress.
 
     Parameters
     ----------
     mixture : Mixture
-        Or a result or estimator that holds one.
+        Or a result or estimator that holds one. A `Bootstrap` adds its band to a density over one
+        parameter.
     X, y : array-like of shapes (N, d) and (N,), optional
         The rows to show the fit on; by default those it was fitted to, if it has them.
-    axes : int or pair of int, optional
+    axes : int, str or a pair of them, optional
         The one or two parameters to show the distribution over; by default the first two.
+    level : float, default 0.9
+        The band's.
     path : str or path, optional
         Also write the figure to this file.
 
@@ -51,54 +58,65 @@ def plot(
     except ImportError as error:
         raise ImportError("plot needs Matplotlib; install the extra distspace[plot]") from error
 
+    refits = mixture if isinstance(mixture, Bootstrap) else None
     estimator = mixture if hasattr(mixture, "mixture_") else None
     mixture = getattr(mixture, "mixture", getattr(mixture, "mixture_", mixture))
     if not isinstance(mixture, Mixture):
         raise TypeError(f"plot draws a Mixture, not a {type(mixture).__name__}")
     if (X is None) != (y is None):
         raise ValueError("give both X and y, or neither")
+    rows, terms = mixture.rows, None
     if X is not None:
         X = X if hasattr(X, "columns") or issparse(X) else np.asarray(X)
-    elif (rows := mixture.rows) is not None and rows.loss.needs_targets:
+        if np.ndim(mixture.baseline):
+            raise ValueError("a baseline's terms are known only on the fitted rows; omit X and y")
+    elif rows is not None and rows.loss.needs_targets:
         X, y = rows.X, rows.y
-    count = 1 + (X is not None) + (mixture.history is not None)
+        terms = ScaledRows.of(rows).given_terms
+    curve = X is not None and (isinstance(rows, ScaledRows) or _is_curve(X, y))
+    curve = curve and not hasattr(estimator, "classes_") and not (rows and rows.loss.takes_labels)
+    count = 1 + (X is not None) + curve + (mixture.history is not None)
+    height, width = (2, 2) if count == 4 else (1, count)
     figure, grid = pyplot.subplots(
-        1, count, figsize=(4.2 * count, 3.4), squeeze=False, layout="constrained"
+        height, width, figsize=(4.2 * width, 3.4 * height), squeeze=False, layout="constrained"
     )
-    draw_distribution(grid[0, 0], mixture, axes)
+    panels = grid.ravel()
+    _draw_distribution(panels[0], mixture, axes, refits, level)
     if X is not None:
-        _draw_fit(grid[0, 1], mixture, estimator, X, np.asarray(y))
+        _draw_fit(panels[1 : 2 + curve], mixture, estimator, X, np.asarray(y), terms)
     if mixture.history is not None:
-        _draw_history(grid[0, -1], mixture.history)
+        _draw_history(panels[-1], mixture.history)
     if path is not None:
         figure.savefig(path, dpi=120)
     return figure
 
 
-def draw_distribution(
-    panel: Any, mixture: Mixture, axes: int | Sequence[int] | None = None
+def _draw_distribution(
+    panel: Any, mixture: Mixture, axes: Axes, refits: Bootstrap | None, level: float
 ) -> None:
-    """Draw on Matplotlib axes: point masses as stems or dots, and the rest as a density."""
+    """Point masses as stems or dots, and the rest as a density."""
     mixture = mixture.pruned()
     components, weights = mixture.components, mixture.weights
     panel.set_title("Distribution")
-    if (bounds := components.parameter_bounds) is None:
+    if (space := space_of(components)) is None:
         panel.bar(np.arange(len(weights)), weights)
         panel.set(xlabel="component", ylabel="weight")
     elif isinstance(components, RidgeComponents) and axes is None:
         _draw_offsets(panel, components, weights)
     else:
-        chosen = list(range(len(bounds)))[:2] if axes is None else np.atleast_1d(axes).tolist()
-        if len(chosen) not in (1, 2) or not set(chosen) <= set(range(len(bounds))):
-            raise ValueError(f"axes must be one or two numbers from 0 to {len(bounds) - 1}")
-        if (points := components.point_masses(chosen)) is not None:
+        chosen = space.find(axes)[: 2 if axes is None else None]
+        if len(chosen) > 2:
+            raise ValueError(f"axes must be one or two parameters, not {len(chosen)}")
+        for side, axis in zip("xy", chosen, strict=False):
+            panel.set(**{f"{side}label": space.labels[axis]})
+            panel.set(**{f"{side}scale": "log" if axis in space.log else "linear"})
+        if refits is None and (points := components.point_masses(chosen)) is not None:
             _draw_atoms(panel, points, weights)
+        elif len(chosen) == 1:
+            _draw_density(panel, mixture, space.take(chosen), chosen, refits, level)
         else:
-            _draw_density(panel, mixture, bounds[chosen], chosen)
-        panel.set(xlabel=f"w[{chosen[0]}]")
-        if len(chosen) == 2:
-            panel.set(ylabel=f"w[{chosen[1]}]")
-        panel.update_datalim(bounds[[chosen[0], chosen[-1]]].T, updatey=len(chosen) == 2)
+            _draw_map(panel, mixture, space.take(chosen), chosen)
+        panel.update_datalim(space.bounds[[chosen[0], chosen[-1]]].T, updatey=len(chosen) == 2)
         panel.autoscale_view()
 
 
@@ -110,15 +128,34 @@ def _draw_atoms(panel: Any, centres: Array, weights: Array) -> None:
         panel.scatter(*centres.T, s=400 * weights / weights.max(), alpha=0.6, linewidths=0)
 
 
-def _draw_density(panel: Any, mixture: Mixture, bounds: Array, axes: list[int]) -> None:
-    if len(axes) == 1:
-        w = np.linspace(bounds[0, 0], bounds[0, 1], 1001)
+def _spread_evenly(space: Space, count: int) -> Array:
+    """`count` values along each axis, of shape (p, count)."""
+    return space.to_values(np.linspace(space.box[:, 0], space.box[:, 1], count)).T
+
+
+def _draw_density(
+    panel: Any,
+    mixture: Mixture,
+    space: Space,
+    axes: list[int],
+    refits: Bootstrap | None,
+    level: float,
+) -> None:
+    (w,) = _spread_evenly(space, 1001)
+    if refits is None:
         panel.fill_between(w, mixture.density(w, axes), alpha=0.7)
-        panel.set(ylabel="density", ylim=(0, None))
     else:
-        first, second = np.meshgrid(*np.linspace(bounds[:, 0], bounds[:, 1], 201).T)
-        density = mixture.density(np.column_stack([first.ravel(), second.ravel()]), axes)
-        panel.pcolormesh(first, second, density.reshape(first.shape), cmap="Blues")
+        panel.plot(w, mixture.density(w, axes))
+        band = refits.band(w, axes, level)
+        panel.fill_between(w, *band, alpha=0.3, label=f"{100 * level:g}% band")
+        panel.legend()
+    panel.set(ylabel="density per decade" if space.log else "density", ylim=(0, None))
+
+
+def _draw_map(panel: Any, mixture: Mixture, space: Space, axes: list[int]) -> None:
+    first, second = np.meshgrid(*_spread_evenly(space, 129))
+    density = mixture.density(np.column_stack([first.ravel(), second.ravel()]), axes)
+    panel.pcolormesh(first, second, density.reshape(first.shape), cmap="Blues", shading="gouraud")
 
 
 def _draw_offsets(panel: Any, components: RidgeComponents, weights: Array) -> None:
@@ -133,8 +170,15 @@ def _draw_offsets(panel: Any, components: RidgeComponents, weights: Array) -> No
     panel.legend()
 
 
-def _draw_fit(panel: Any, mixture: Mixture, estimator: Any, X: Any, y: Array) -> None:
-    """The curve over one input; otherwise predictions against targets."""
+def _is_curve(X: Any, y: Any) -> bool:
+    return isinstance(X, np.ndarray) and X.size == np.size(y) == len(y)
+
+
+def _draw_fit(
+    panels: Any, mixture: Mixture, estimator: Any, X: Any, y: Array, terms: Array | None
+) -> None:
+    """The curve over one input, or predictions against targets. A second panel gets residuals."""
+    on_own_rows = mixture.rows is not None and X is mixture.rows.X
     shown = np.arange(0, len(y), -(-len(y) // MOST_POINTS))
     X, y = X.iloc[shown] if hasattr(X, "iloc") else X[shown], y[shown]
     if hasattr(X, "columns") and mixture.inputs is not None:  # a NumPy model
@@ -146,25 +190,43 @@ def _draw_fit(panel: Any, mixture: Mixture, estimator: Any, X: Any, y: Array) ->
     def response(inputs: Any) -> Array:
         if estimator is not None:  # it has its own encoding and link
             return np.asarray((estimator.predict_proba if classes else estimator.predict)(inputs))
-        prediction = mixture.predict(inputs)
+        prediction = mixture.predict(inputs, baseline=None if terms is None else terms[shown])
         return prediction if loss is None else loss.response(prediction)
 
-    fitted = response(X)
+    fitted, panel = response(X), panels[0]
     panel.set_title("Fit")
     if fitted.ndim > y.ndim:
         logits = loss is None and getattr(mixture.components, "link", None) != "softmax"
         odds = Softmax().response(fitted) if logits and not classes else fitted
         panel.hist(odds[np.arange(len(y)), y.astype(np.intp)], bins=20, range=(0, 1))
         panel.set(xlabel="probability of the true class", ylabel="rows")
-    elif isinstance(X, np.ndarray) and X.size == len(y):
-        x = np.linspace(X.min(), X.max(), 1000)
-        panel.plot(X.ravel(), y, ".", color="0.6", markersize=3)
-        panel.plot(x, response(x.reshape(-1, *X.shape[1:])))
-        panel.set(xlabel="x", ylabel="y")
+        for spare in panels[1:]:
+            spare.remove()
+        return
+    if _is_curve(X, y):
+        across, style = X.ravel(), {"xlabel": "x", "xscale": "linear"}
+        low, middle, high = np.quantile(across, [0, 0.5, 1])
+        x = np.linspace(low, high, 1000)
+        if low > 0 and middle - low < (high - low) / 10:  # measured by decade
+            x, style["xscale"] = np.geomspace(low, high, 1000), "log"
+        panel.plot(across, y, ".", color="0.6", markersize=3)
+        if terms is None:
+            panel.plot(x, response(x.reshape(-1, *X.shape[1:])))
+        else:
+            panel.plot(np.sort(across), fitted[np.argsort(across)])
     else:
+        across, style = fitted.ravel(), {"xlabel": "prediction"}
         panel.plot(fitted, y, ".", markersize=3)
         panel.axline((fitted.mean(), fitted.mean()), slope=1, color="0.6", linestyle="--")
-        panel.set(xlabel="prediction", ylabel="y")
+    panel.set(ylabel="y", **style)
+    for panel in panels[1:]:
+        residuals, label, rows = y - fitted, "y − fit", mixture.rows
+        if isinstance(rows, ScaledRows) and rows.noise_known and on_own_rows:
+            residuals = residuals * per_row(np.sqrt(rows.weights[shown]), residuals)
+            label = "(y − fit) / noise"
+        panel.plot(across, residuals.ravel(), ".", markersize=3)
+        panel.axhline(0, color="0.6", linestyle="--")
+        panel.set(title="Residuals", ylabel=label, **style)
 
 
 def _draw_history(panel: Any, history: History) -> None:

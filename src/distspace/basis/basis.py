@@ -11,31 +11,13 @@ from numpy.typing import ArrayLike
 
 from distspace.basis.envelopes import Envelope, as_envelope
 from distspace.basis.nodes import gauss_rule, sobol_points
+from distspace.basis.space import Bounds, Space, as_space
 from distspace.support.arrays import Array, Seed, require_array, require_indices
 from distspace.support.stored import stored
 
 LARGEST_GRID = 1 << 22
 MOST_ORDER, PANEL_ORDER = 128, 16  # one rule costs the cube of its order, so more nodes get panels
 GAUSS_AXES = 3  # with more axes than this, Sobol nodes beat a product of Gauss rules
-
-
-def checked_bounds(bounds: ArrayLike) -> Array:
-    """One finite pair `low < high` a parameter, as an array of shape (p, 2)."""
-    box = np.array(bounds, dtype=np.float64)
-    if box.ndim != 2 or box.shape[1] != 2 or not len(box):
-        raise ValueError(f"bounds must be a list of (low, high) pairs, not {bounds!r}")
-    if not np.isfinite(box).all():
-        axis = np.argwhere(~np.isfinite(box))[0, 0]
-        raise ValueError(
-            f"parameter {axis} has bounds {box[axis].tolist()}; the parameter set must be "
-            "bounded, so give the widest finite range that is plausible"
-        )
-    for axis in np.flatnonzero(box[:, 0] >= box[:, 1]):
-        raise ValueError(
-            f"parameter {axis} has bounds {box[axis].tolist()}; give them as (low, high) with "
-            "low < high, and keep a parameter that is fixed inside the function"
-        )
-    return box
 
 
 @stored("basis")
@@ -45,6 +27,9 @@ class Basis:
 
     Build one with `grid`, `sobol` or `at`, and join two with `|`. A `shape` is "hat", "gaussian",
     "uniform", "point", a frozen SciPy distribution of `z`, or an `Envelope`.
+
+    `bounds` are written as for `FunctionModel`; give the model's own. Along a logarithmic axis,
+    `log10 w = log10 centre + scale·z`: centres are in natural units, and scales in decades.
 
     Attributes
     ----------
@@ -56,6 +41,8 @@ class Basis:
         The shapes in use.
     kinds : ndarray of shape (n,)
         Each component's place in `envelopes`.
+    log : tuple of int
+        The numbers of the logarithmic axes.
 
     Examples
     --------
@@ -68,10 +55,11 @@ class Basis:
     scales: Array
     envelopes: tuple[Envelope, ...]
     kinds: Array
+    log: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         require_array("bounds", self.bounds, np.float64, (None, 2))
-        low, high = checked_bounds(self.bounds).T
+        low, high = self.space.bounds.T
         require_array("centres", self.centres, np.float64, (None, len(low)))
         require_array("scales", self.scales, np.float64, self.centres.shape)
         require_array("kinds", self.kinds, np.int64, (len(self),))
@@ -83,20 +71,29 @@ class Basis:
         for index, _ in np.argwhere((self.centres < low) | (self.centres > high)):
             raise ValueError(f"centre {index}, {self.centres[index].tolist()}, is out of bounds")
         # Every component has at least `reach` of its scales within the bounds, on one side.
-        reach = (high - low).min() / 2 / (self.scales.max() or 1) * np.array([-1, 0, 1])
+        reach = self.space.span.min() / 2 / (self.scales.max() or 1) * np.array([-1, 0, 1])
         if not all((np.diff(envelope.cdf(reach)) > 0).all() for envelope in self.envelopes):
             for index, _ in np.argwhere(~(self._truncation[1] > 0)):
                 raise ValueError(f"component {index} has no mass inside the bounds")
 
+    @cached_property
+    def space(self) -> Space:
+        return Space(self.bounds, log=self.log)
+
+    @cached_property
+    def places(self) -> Array:
+        """The centres, with logarithms along the logarithmic axes."""
+        return self.space.to_places(self.centres)
+
     @classmethod
     def at(
-        cls, bounds: ArrayLike, centres: ArrayLike, scales: ArrayLike = 0.0, shape: Any = "hat"
+        cls, bounds: Bounds, centres: ArrayLike, scales: ArrayLike = 0.0, shape: Any = "hat"
     ) -> Self:
         """Components at given centres.
 
         Parameters
         ----------
-        bounds : array-like of shape (p, 2)
+        bounds : array-like of shape (p, 2), list or dict
         centres : array-like of shape (n, p), or (n,) for one parameter
         scales : float, or array-like of shape (p,) or (n, p), default 0
             Zero gives point masses.
@@ -111,22 +108,23 @@ class Basis:
         >>> ds.Basis.at([(0, 1), (0, 9)], [[0.5, 3]], scales=[0.1, 2]).scales
         array([[0.1, 2. ]])
         """
-        box = checked_bounds(bounds)
+        space = as_space(bounds)
         places, widths = np.array(centres, dtype=np.float64), np.array(scales, dtype=np.float64)
-        if len(box) == 1 and places.ndim == 1:
+        if len(space) == 1 and places.ndim == 1:
             places, widths = places[:, None], widths.reshape(-1, 1)
         if widths.shape[::-1] not in {(), (1,), (1, 1), places.shape[1:], places.shape[::-1]}:
             raise ValueError(f"scales has shape {widths.shape}, but centres has {places.shape}")
         widths = np.broadcast_to(widths, places.shape) * (shape != "point")
-        return cls(box, places, widths, (as_envelope(shape),), np.zeros(len(places), np.int64))
+        kinds = np.zeros(len(places), np.int64)
+        return cls(space.bounds, places, widths, (as_envelope(shape),), kinds, space.log)
 
     @classmethod
-    def grid(cls, bounds: ArrayLike, count: int | Sequence[int], shape: Any = "hat") -> Self:
+    def grid(cls, bounds: Bounds, count: int | Sequence[int], shape: Any = "hat") -> Self:
         """Evenly spaced components, wide enough to join up.
 
         Parameters
         ----------
-        bounds : array-like of shape (p, 2)
+        bounds : array-like of shape (p, 2), list or dict
         count : int, or one for each axis
             The centres along each axis. A single one stands in the middle.
         shape : str, Envelope or frozen SciPy distribution, default "hat"
@@ -140,7 +138,8 @@ class Basis:
         >>> ds.Basis.grid([(0, 1)], 3).centres.ravel()
         array([0. , 0.5, 1. ])
         """
-        box = checked_bounds(bounds)
+        space = as_space(bounds)
+        box = space.box
         counts = _checked_counts(count, len(box))
         require_small_grid(math.prod(counts.tolist()))
         axes = [
@@ -149,18 +148,16 @@ class Basis:
         ]
         places = np.indices(counts.tolist()).reshape(len(box), -1)
         centres = np.column_stack([axis[own] for axis, own in zip(axes, places, strict=True)])
-        spacing = np.ptp(box, axis=1) / np.maximum(counts - 1, 1)
-        return cls.at(box, centres, spacing * as_envelope(shape).scale_per_spacing, shape)
+        scales = space.span / np.maximum(counts - 1, 1) * as_envelope(shape).scale_per_spacing
+        return cls.at(bounds, space.to_values(centres), scales, shape)
 
     @classmethod
-    def sobol(
-        cls, bounds: ArrayLike, count: int, shape: Any = "hat", random_state: Seed = 0
-    ) -> Self:
+    def sobol(cls, bounds: Bounds, count: int, shape: Any = "hat", random_state: Seed = 0) -> Self:
         """Components at scrambled Sobol points, as wide as on a grid of that size.
 
         Parameters
         ----------
-        bounds : array-like of shape (p, 2)
+        bounds : array-like of shape (p, 2), list or dict
         count : int
             The number of components in all.
         shape : str, Envelope or frozen SciPy distribution, default "hat"
@@ -175,13 +172,12 @@ class Basis:
         >>> ds.Basis.sobol([(0, 1)] * 5, 64).centres.shape
         (64, 5)
         """
-        box = checked_bounds(bounds)
+        space = as_space(bounds)
         _checked_counts(count, 1)
         seed = int(np.random.default_rng(random_state).integers(1 << 32))
-        span = np.ptp(box, axis=1)
-        scales = span * count ** (-1 / len(box)) * as_envelope(shape).scale_per_spacing
-        centres = box[:, 0] + span * sobol_points(int(count), len(box), seed)
-        return cls.at(box, centres, scales, shape)
+        scales = space.span * count ** (-1 / len(space)) * as_envelope(shape).scale_per_spacing
+        places = space.box[:, 0] + space.span * sobol_points(int(count), len(space), seed)
+        return cls.at(bounds, space.to_values(places), scales, shape)
 
     @staticmethod
     def product(blocks: Sequence["Basis"], tied: bool = False) -> "ProductBasis":
@@ -217,7 +213,7 @@ class Basis:
         return f"<Basis of {len(self)} components over {len(self.bounds)} parameters>"
 
     def __or__(self, other: "Basis") -> "Basis":
-        if not np.array_equal(self.bounds, other.bounds):
+        if not np.array_equal(self.bounds, other.bounds) or self.log != other.log:
             raise ValueError("bases in a union must have the same bounds")
         envelopes = self.envelopes + tuple(e for e in other.envelopes if e not in self.envelopes)
         renumbered = np.array([envelopes.index(e) for e in other.envelopes], dtype=np.int64)
@@ -227,6 +223,7 @@ class Basis:
             np.concatenate([self.scales, other.scales]),
             envelopes,
             np.concatenate([self.kinds, renumbered[other.kinds]]),
+            self.log,
         )
 
     def take(self, indices: Array | slice) -> Self:
@@ -245,7 +242,7 @@ class Basis:
         """The bounds in terms of `z`, each (k, p). They are infinite where the scale is zero."""
         scales = self.scales[indices]
         with np.errstate(all="ignore"):
-            low, high = (self.bounds.T[:, None] - self.centres[indices]) / scales
+            low, high = (self.space.box.T[:, None] - self.places[indices]) / scales
         return np.where(scales > 0, low, -np.inf), np.where(scales > 0, high, np.inf)
 
     @cached_property
@@ -259,9 +256,8 @@ class Basis:
 
     def quantiles(self, indices: Array, levels: Array) -> Array:
         """For each of `indices`, the parameters at `levels`, (k, p), of that component's axes."""
-        points = self.centres.take(indices, axis=0)
         if not len(axes := np.flatnonzero(self.scales.any(axis=0))):
-            return points
+            return self.centres.take(indices, axis=0)
         scales, below, mass = (
             a[:, axes].take(indices, axis=0) for a in (self.scales, *self._truncation)
         )
@@ -269,9 +265,9 @@ class Basis:
         for envelope, places in self.by_envelope(indices):
             own = slice(None) if len(places) == len(z) else places
             z[own] = envelope.ppf(z[own])
-        moved = points[:, axes] + scales * np.where(scales > 0, z, 0)
-        points[:, axes] = np.clip(moved, *self.bounds[axes].T)
-        return points
+        places = self.places.take(indices, axis=0)
+        places[:, axes] += scales * np.where(scales > 0, z, 0)
+        return self.space.to_values(places)
 
     def sample(self, indices: Array, rng: np.random.Generator) -> Array:
         """One draw `w ~ φ_i` for each `i` of `indices`, of shape (k, p)."""
@@ -279,16 +275,29 @@ class Basis:
 
     def density(self, points: Array, axes: Sequence[int]) -> Array:
         """Each component's marginal density over `axes` at `points`, of shape (k, n)."""
-        axes = list(axes)
+        axes, places = list(axes), self.space.take(axes).to_places(points)
         result = np.empty((len(points), len(self)))
         for envelope, own in self.by_envelope():
             centres, scales, mass = (
-                a[own][:, axes] for a in (self.centres, self.scales, self._truncation[1])
+                a[own][:, axes] for a in (self.places, self.scales, self._truncation[1])
             )
-            along = envelope.pdf((points[:, None] - centres) / scales)
+            along = envelope.pdf((places[:, None] - centres) / scales)
             result[:, own] = (along / (scales * mass)).prod(axis=2)
         low, high = self.bounds[axes].T
         return np.where(((low <= points) & (points <= high)).all(axis=1)[:, None], result, 0)
+
+    def mass_within(self, low: float, high: float, axis: int) -> Array:
+        """Each component's probability of `low ≤ w ≤ high` along `axis`, of shape (n,)."""
+        centres, scales = self.centres[:, axis], self.scales[:, axis]
+        result = 1.0 * ((low <= centres) & (centres <= high))
+        ends = np.clip([[low], [high]], *self.bounds[axis])
+        ends = self.space.take([axis]).to_places(ends)
+        spread = np.flatnonzero(scales)
+        for envelope, places in self.by_envelope(spread):
+            own = spread[places]
+            below, above = envelope.cdf((ends - self.places[own, axis]) / scales[own])
+            result[own] = (above - below) / self._truncation[1][own, axis]
+        return result
 
     def rule(self, indices: Array, nodes: int, seed: int = 0) -> tuple[Array, Array]:
         """At most `nodes` points, (k, m, p), and their weights, (k, m), for each component.
@@ -303,14 +312,14 @@ class Basis:
             points = self.quantiles(indices.repeat(nodes), levels.reshape(-1, len(self.bounds)))
             return points.reshape(levels.shape), np.full(levels.shape[:2], 1 / nodes)
 
-        points, weights = self.centres[indices][:, None], np.ones((len(indices), 1))
+        points, weights = self.places[indices][:, None], np.ones((len(indices), 1))
         for axis in axes.tolist():
             z, mass = self._axis_rule(indices, axis, int(nodes ** (1 / len(axes)) + 1e-9))
             points = points[:, :, None].repeat(z.shape[1], axis=2)
             points[..., axis] += (self.scales[indices, axis, None] * z)[:, None]
             points = points.reshape(len(indices), -1, len(self.bounds))
             weights = (weights[:, :, None] * mass[:, None]).reshape(len(indices), -1)
-        return np.clip(points, *self.bounds.T), weights
+        return self.space.to_values(points), weights
 
     def _axis_rule(self, indices: Array, axis: int, order: int) -> tuple[Array, Array]:
         panels, order = (order // PANEL_ORDER, PANEL_ORDER) if order > MOST_ORDER else (1, order)
@@ -368,3 +377,8 @@ class ProductBasis:
     @property
     def bounds(self) -> Array:
         return np.concatenate([block.bounds for block in self.blocks])
+
+    @property
+    def log(self) -> tuple[int, ...]:
+        flags = [axis in block.log for block in self.blocks for axis in range(len(block.bounds))]
+        return tuple(np.flatnonzero(flags).tolist())

@@ -12,10 +12,13 @@ from distspace.mixture import Mixture
 from distspace.models.base import Model
 from distspace.models.components import Components
 from distspace.models.rows import Rows, Weighed
+from distspace.models.scaling import ScaledRows, weigh_with
 from distspace.models.validation import held_out_gain, predict_rows
 from distspace.models.weighing import limit_components, solve_on
 from distspace.solver import Status
 from distspace.solver.api import MAX_STEPS
+from distspace.solver.inputs import checked_weights
+from distspace.support.arrays import Array
 
 PATIENCE = 3
 ROUGH_GAP = 1e-8  # a converged solve with a larger relative gap was limited by round-off: polish it
@@ -60,24 +63,31 @@ def require_memory(components: Components, rows: Rows) -> None:
 
 def fit_fixed(components: Components, rows: Rows, init: Any, context: Context) -> Mixture:
     """The best weights, one for each of `components`."""
-    columns = components.columns(rows.X)
     tol = context.tolerance(1e-10)
-    solve = partial(
+    limited = partial(
         solve_on,
-        rows,
-        columns,
         tol=tol,
         max_steps=MAX_STEPS if context.max_steps is None else context.max_steps,
         callback=lambda loss, gap, weights: context.note(loss, gap, int(np.count_nonzero(weights))),
     )
-    solution = solve(init, max_seconds=context.clock.seconds_left())
-    result = Weighed(components, rows, columns, solution.weights, solution.loss, solution.gap)
-    if solution.converged and solution.gap > max(tol, ROUGH_GAP) * solution.loss > 0:
-        result = _polish(result)
-    elif solution.status is Status.ROUND_OFF and (polished := _polish(result)) is not result:
-        solution = solve(polished.weights, max_seconds=context.clock.seconds_left())  # a new status
-        result = replace(result, weights=solution.weights, loss=solution.loss, gap=solution.gap)
-    stopped = context.report_on(solution)
+    solutions = []
+
+    def solve(rows: Rows, columns: Array, init: Any) -> tuple[Array, float, float]:
+        solution = limited(rows, columns, init, max_seconds=context.clock.seconds_left())
+        best = Weighed(components, rows, columns, solution.weights, solution.loss, solution.gap)
+        if solution.converged and solution.gap > max(tol, ROUGH_GAP) * solution.loss > 0:
+            best = _polish(best)
+        elif solution.status is Status.ROUND_OFF and (polished := _polish(best)) is not best:
+            seconds = context.clock.seconds_left()
+            solution = limited(rows, columns, polished.weights, max_seconds=seconds)  # a new status
+            best = replace(best, weights=solution.weights, loss=solution.loss, gap=solution.gap)
+        solutions.append(solution)
+        return best.weights, best.loss, best.gap
+
+    if init is not None and isinstance(rows, ScaledRows):
+        init = checked_weights("init", init, len(components), None)
+    result = weigh_with(solve, components, rows, components.columns(rows.X), init)
+    stopped = context.report_on(solutions[-1])
     if context.max_components is not None:
         result = limit_components(result, context.max_components)
     return Mixture.from_weighed(result, stopped=stopped, history=context.history)

@@ -11,9 +11,11 @@ from distspace.basis import ProductBasis
 from distspace.fitting.blockwise import fit_blockwise
 from distspace.fitting.clock import Clock
 from distspace.fitting.context import Context
+from distspace.fitting.curves import Curve, find_faults
 from distspace.fitting.data import Data, prepared
 from distspace.fitting.fixed import choose_variant, fit_fixed, require_memory
 from distspace.fitting.holdout import grow_one
+from distspace.fitting.smooth import fit_smooth
 from distspace.fitting.stochastic import ProjectedGradient, fit_stochastic
 from distspace.losses import Loss, as_loss
 from distspace.mixture import Mixture
@@ -36,6 +38,7 @@ def fit_one(
     loss: str | Loss = "squared",
     basis: Any = None,
     sample_weight: Any = None,
+    curve: Curve | None = None,
     method: str | ProjectedGradient = "newton",
     init: Any = None,
     validation: Any = None,
@@ -47,7 +50,8 @@ def fit_one(
     progress: bool = True,
     random_state: Seed = None,
 ) -> Mixture:
-    """The arguments are those of `fit`."""
+    """The arguments are those of `fit`. `curve` holds `total`, `baseline`, `noise` and `smooth`."""
+    curve = curve or Curve()
     method = ProjectedGradient() if method == "projected-gradient" else method
     if isinstance(method, ProjectedGradient):
         if basis is None or isinstance(basis, ProductBasis):
@@ -60,12 +64,29 @@ def fit_one(
         raise ValueError("max_components applies to neither Algorithm 1 nor a product basis")
     if basis is None and not isinstance(init, Mixture | None):
         raise ValueError("with no basis, init must be a Mixture to grow on from")
+    if curve.given:
+        unfit = {
+            f"a {type(model).__name__}": not isinstance(model, BoundedModel) or model.validation,
+            "validation": validation not in (None, 0) if np.isscalar(validation) else validation,
+            "Algorithm 1": method != "newton",
+            "a product basis": isinstance(basis, ProductBasis),
+        }
+        for name in (name for name, present in unfit.items() if present):
+            raise ValueError(f"{curve.given[0]} cannot be used with {name}")
+    if "smooth" in curve.given:
+        others = {"basis": basis, "init": init, "max_components": max_components, "tol": tol}
+        others |= {"max_steps": max_steps, "max_seconds": max_seconds}
+        for name in (name for name, value in others.items() if value is not None):
+            raise ValueError(
+                f"smooth makes its own basis and solves it exactly; it takes no {name}"
+            )
 
     with progress_bar("fitting", progress) as report:
         rng = np.random.default_rng(random_state)
         limits = tol, max_steps, Clock(max_seconds), max_components
         context = Context(rng, report, *limits, seeded=random_state is not None)
-        data = prepared(model, [X, y, sample_weight], as_loss(loss), device, rng)
+        given = model, [X, y, sample_weight], as_loss(loss), device
+        data = curve.prepare(*given) if curve.given else prepared(*given, rng)
         rows = data.rows
         held_out = _held_out(data.model, rows, validation, device)
         chooses = len(data.model.variants()) > 1 and not isinstance(basis, ProductBasis)
@@ -83,15 +104,21 @@ def fit_one(
         def error_of(mixture: Mixture) -> float:
             if context.warnings or context.clock.seconds_left() < 2 * context.clock.seconds():
                 return np.inf  # another run would stop short too
-            weighed_on = mixture.rows or rows
-            return _typical_error(weighed_on, mixture.predict(weighed_on.X))
+            if mixture.rows is None:
+                return _typical_error(rows, mixture.predict(rows.X))
+            return _typical_error(mixture.rows, mixture.fitted_values)
 
-        if rows.loss.needs_unit:
+        if "smooth" in curve.given:
+            mixture = fit_smooth(data, curve.smooth, context)
+        elif rows.loss.needs_unit:
             mixture = tune_width(rows.loss, _spread(rows), attempt, error_of)
         else:
             mixture = attempt(rows.loss)
     for message in context.warnings:
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    if isinstance(model, BoundedModel) and not model.validation:  # a Neuron sets its own amplitude
+        for message in find_faults(mixture, curve):
+            warnings.warn(message, stacklevel=3)
     return mixture
 
 

@@ -1,11 +1,12 @@
 """Likelihoods `f(x | w)` as models. A row of `X` holds an observation and what is known of it."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from distspace.basis import Space
 from distspace.mixing.search import ModeSearch
 from distspace.models.bounded import BoundedModel
 from distspace.models.rows import Rows
@@ -18,6 +19,8 @@ class Kernel(BoundedModel):
     """As a model, `u_w(x) = f(x | w) / exp(peak)`, with each row's peak as its last input."""
 
     box: Array | None = None
+    names: tuple[str, ...] = field(default=(), kw_only=True)
+    log: tuple[int, ...] = field(default=(), kw_only=True)
     # The argument that gives what is known of each row, such as its standard error.
     known: ClassVar[str | None] = None
     default: ClassVar[float | None] = None  # its value when it is not given; None where it must be
@@ -39,11 +42,18 @@ class Kernel(BoundedModel):
     def with_bounds(self, X: Array, bounds: Any) -> Self:
         """This kernel on `bounds`, or else on a box that holds the maximum for `X`."""
 
+    def within(self, space: Space) -> Self:
+        return replace(self, box=space.bounds, names=space.names, log=space.log)
+
     @property
-    def bounds(self) -> Array:
+    def space(self) -> Space:
         if self.box is None:
             raise ValueError("a kernel gets its bounds from npmle")
-        return self.box
+        return Space(self.box, self.names, self.log)
+
+    @property
+    def bounds(self) -> Any:
+        return self.space.written
 
     def evaluate(self, w: Array, X: Array) -> Array:
         ratios = self.log_likelihoods(w, X[:, :-1]) - X[:, -1:]

@@ -2,13 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from distspace.basis import checked_bounds
+from distspace.basis import as_space
 from distspace.mixing.kernels import Kernel, require
 from distspace.support.arrays import Array, unmasked
 from distspace.support.stored import stored
@@ -59,7 +58,7 @@ class NamedKernel(Kernel):
 
     def modes(self, X: Array) -> tuple[Array, Array]:
         x, known = np.hsplit(X, 2)
-        modes = np.clip(self.estimate(x, known), *self.bounds.T)
+        modes = np.clip(self.estimate(x, known), *self.space.bounds.T)
         return modes, self.log_density(modes, x, known).sum(axis=1)
 
     def with_bounds(self, X: Array, bounds: Any) -> Self:
@@ -68,10 +67,11 @@ class NamedKernel(Kernel):
             low, high = modes.min(axis=0), modes.max(axis=0)
             room = np.where(low < high, 0, 1e-6 * np.maximum(np.abs(low), 1))
             bounds = np.clip(np.column_stack([low - room, high + room]), *self.domain)
-        box = checked_bounds(bounds)
+        space = as_space(bounds)
+        box = space.bounds
         if 2 * len(box) != X.shape[1] or box.min() < self.domain[0] or box.max() > self.domain[1]:
             raise ValueError(f"bounds must be one pair for each column of x, within {self.domain}")
-        return replace(self, box=box)
+        return self.within(space)
 
 
 KERNELS: dict[str, type[NamedKernel]] = {}

@@ -31,7 +31,7 @@ class ModeSearch(BoundedSearch):
         n_jobs: int | None,
     ) -> None:
         super().__init__(model, rows, rng)
-        self.modes, self.n_jobs = modes, n_jobs
+        self.modes, self.n_jobs = self.space.to_places(modes), n_jobs
         self.just_resumed = False
 
     def resume(self, earlier: Components) -> Components:
@@ -49,14 +49,14 @@ class ModeSearch(BoundedSearch):
         # "Near" widens as points add up: in many dimensions each row would need its own.
         while len(far := np.flatnonzero(best < np.exp(-min(1 + len(points) / 32, 100)))):
             new = np.unique(self.modes[self.rng.choice(far, 4 + len(points) // 4)], axis=0)
-            best[far] = np.maximum(best[far], self.model.at(new, self.rows.X[far]).max(axis=1))
+            best[far] = np.maximum(best[far], self._values_at(new, self.rows.X[far]).max(axis=1))
             points = np.concatenate([points, new])
         return self._components(points, np.zeros_like(points))
 
     def _find_minima(self, current: Weighed) -> tuple[Array, Array]:
         """Local minima of `g`, from each atom and from the best of the points around them."""
         assert isinstance(current.components, BasisComponents)
-        atoms = current.components.basis.centres
+        atoms = current.components.basis.places
         # −J' is a row's weight over its likelihood, so it is large where a new atom would help.
         need = -current.slope
         odds = (need / need.sum() + self.rows.shares) / 2
@@ -77,7 +77,8 @@ class ModeSearch(BoundedSearch):
 
     def _gradient(self, current: Weighed, points: Array) -> Array:
         """Summed over blocks of rows, so that what a kernel needs of a row is found only once."""
-        flat, X, slope = points.reshape(-1, points.shape[-1]), current.rows.X, current.slope
+        flat = self.space.to_values(points.reshape(-1, points.shape[-1]))
+        X, slope = current.rows.X, current.slope
 
         def total(rows: slice) -> Array:
             own = blocks(len(flat), rows.stop - rows.start, BLOCK_ENTRIES)

@@ -1,13 +1,13 @@
 """A kernel that is the user's function."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self
 
 import numpy as np
 
-from distspace.basis import Basis, checked_bounds
+from distspace.basis import Basis, as_space
 from distspace.mixing.kernels import Kernel
 from distspace.support.arrays import Array, blocks, unmasked
 from distspace.support.stored import UserCode, stored
@@ -52,22 +52,24 @@ class UserKernel(Kernel):
         return values
 
     def modes(self, X: Array) -> tuple[Array, Array]:
-        return self._scan(X, self.bounds, SCANNED * len(self.bounds), ZOOMS)
+        space = self.space
+        places, peaks = self._scan(X, space.box, SCANNED * len(space), ZOOMS)
+        return space.to_values(places), peaks
 
     def _scan(self, X: Array, box: Array, count: int, zooms: int) -> tuple[Array, Array]:
-        """Each row's best of `count` points, or of a finer scan if its peak lies between them."""
-        span = np.ptp(box, axis=1)
+        """Each row's best of `count` places, or of a finer scan if its peak lies between them."""
+        space, span = self.space, np.ptp(box, axis=1)
         points = box[:, 0] + span * _unit_points(len(box), count)
         best, peaks, steep = np.empty(len(X), np.intp), np.empty(len(X)), np.empty(len(X), bool)
         for rows in blocks(len(X), count):
-            values = self.log_likelihoods(points, X[rows])
+            values = self.log_likelihoods(space.to_values(points), X[rows])
             best[rows], peaks[rows] = values.argmax(axis=1), values.max(axis=1)
             steep[rows] = np.count_nonzero(values > peaks[rows, None] - 1, axis=1) <= 8 * len(box)
         modes, lost = points[best], peaks == -np.inf
         reach = min(2 * count ** (-1 / len(box)), 0.25) * span[:, None] * [-1, 1]
         for place in np.unique(best[steep & ~lost]) if zooms else ():
             near = np.flatnonzero(steep & ~lost & (best == place))
-            around = np.clip(points[place, :, None] + reach, *self.bounds.T[:, :, None])
+            around = np.clip(points[place, :, None] + reach, *space.box.T[:, :, None])
             finer, higher = self._scan(X[near], around, SCANNED * len(box), zooms - 1)
             better = higher > peaks[near]
             modes[near[better]], peaks[near[better]] = finer[better], higher[better]
@@ -85,7 +87,7 @@ class UserKernel(Kernel):
     def with_bounds(self, X: Array, bounds: Any) -> Self:
         if bounds is None:
             raise ValueError("a kernel of your own needs bounds, one (low, high) a parameter")
-        return replace(self, box=checked_bounds(bounds))
+        return self.within(as_space(bounds))
 
 
 @cache

@@ -7,6 +7,7 @@ import numpy as np
 
 from distspace.models.components import Components
 from distspace.models.rows import Rows, Weighed
+from distspace.models.scaling import ScaledWeighed, combine, weigh_with
 from distspace.models.search import Reweigh
 from distspace.solver import LikelihoodError, Solution, solve_quietly
 from distspace.support.arrays import Array
@@ -25,8 +26,12 @@ def solve_on(rows: Rows, columns: Any, init: Any = None, **options: Any) -> Solu
 
 def weigh(components: Components, rows: Rows, columns: Array, init: Array | None) -> Weighed:
     """The best weights for `components`, whose columns on `rows` are `columns`."""
+    return weigh_with(_solve_briefly, components, rows, columns, init)
+
+
+def _solve_briefly(rows: Rows, columns: Array, init: Any) -> tuple[Array, float, float]:
     solution = solve_on(rows, columns, init, max_steps=INNER_STEPS)
-    return Weighed(components, rows, columns, solution.weights, solution.loss, solution.gap)
+    return solution.weights, solution.loss, solution.gap
 
 
 def _try_weigh(components: Components, rows: Rows, columns: Array, init: Array) -> Weighed:
@@ -87,9 +92,11 @@ def _hardest_to_replace(current: Weighed, count: int) -> Array:
 
     Dropping `k` costs `α_k²/2P_kk`, with `P` the inverse Hessian over steps that sum to zero.
     """
-    whitened = current.rows.whitened(
-        current.prediction, current.columns - current.prediction[:, None]
-    )
+    steps = current.columns - combine(current.columns, current.weights[:, None])
+    whitened = current.rows.whitened(current.prediction, steps)
+    if isinstance(current, ScaledWeighed):  # the total and the baseline make up for some of a step
+        free = np.linalg.qr(current.rows.whitened(current.prediction, current.free_directions))[0]
+        whitened -= free @ (free.T @ whitened)
     hessian = whitened.T @ whitened
     size = np.trace(hessian) / len(hessian) or 1.0
     inverse = np.linalg.inv(hessian / size + 1 + 1e-12 * np.eye(len(hessian)))

@@ -64,7 +64,7 @@ def save(fitted: Any, path: str | os.PathLike[str]) -> None:
 
     Parameters
     ----------
-    fitted : Mixture, MixingDistribution, DistributionRegressor or DistributionClassifier
+    fitted : Mixture, Bootstrap, MixingDistribution, DistributionRegressor or DistributionClassifier
         What to write.
     path : str or path
         Any earlier file there is replaced.
@@ -95,7 +95,7 @@ def save(fitted: Any, path: str | os.PathLike[str]) -> None:
         write_model(Saved(fitted), Path(path))
     else:
         raise TypeError(
-            f"cannot save a {name}: a model file holds a Mixture, a mixing distribution, "
+            f"cannot save a {name}: a model file holds a Mixture, its Bootstrap, a mixing distribution, "
             f"a {' or a '.join(TABLE_ESTIMATORS)}"
         )
 
@@ -115,7 +115,7 @@ def load(path: str | os.PathLike[str], model: Any = None, loss: Loss | None = No
 
     Returns
     -------
-    Mixture, MixingDistribution, DistributionRegressor or DistributionClassifier
+    Mixture, Bootstrap, MixingDistribution, DistributionRegressor or DistributionClassifier
 
     Raises
     ------

@@ -26,7 +26,7 @@ _MODULES = {
     "mixing": ("distspace.mixing",),
 }
 _CORE_MODULES = (
-    "distspace.mixture",
+    "distspace.bootstrap",
     "distspace.models.bounded.product",
     "distspace.models.wrapped",
     "distspace.models.neuron",

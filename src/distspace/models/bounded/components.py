@@ -9,12 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from distspace.basis import Basis
+from distspace.basis import Axes, Basis, Space
 from distspace.models.bounded.parametric import Parametric
 from distspace.models.bounded.sliding import slide_components
-from distspace.models.components import Components
+from distspace.models.components import Components, Union
 from distspace.models.rows import Weighed
 from distspace.models.search import Reweigh
+from distspace.models.wrapped import Wrapped
 from distspace.support.arrays import (
     BLOCK_ENTRIES,
     Array,
@@ -22,6 +23,7 @@ from distspace.support.arrays import (
     distinct_rows,
     require_count,
     root_mean_square,
+    unmasked,
 )
 from distspace.support.stored import stored
 
@@ -51,22 +53,27 @@ class Integrated(Components):
     def parameter_bounds(self) -> Array:
         return np.asarray(self.basis.bounds)
 
+    @property
+    def space(self) -> Space:
+        return Space(self.parameter_bounds, self.model.space.names, self.basis.log)
+
     def checked_inputs(self, X: Any) -> Array:
         return self.model.checked_inputs(X)
 
     def input_width(self, X: Any) -> int:
         return math.prod(np.shape(X)[1:])
 
-    def density(self, weights: Array, w: Array, axes: int | Sequence[int] | None) -> Array:
-        every = range(len(self.model.bounds))
-        chosen = list(every) if axes is None else np.atleast_1d(axes).tolist()
-        if not chosen or len(set(chosen) & set(every)) != len(chosen):
-            raise ValueError(f"axes must be distinct numbers from 0 to {every[-1]}, not {axes!r}")
+    def density(self, weights: Array, w: Array, axes: Axes) -> Array:
+        return self.marginal(weights, *self.checked_points(w, axes))
+
+    def checked_points(self, w: Array, axes: Axes) -> tuple[Array, list[int]]:
+        """`w` as (k, len(axes)), and the numbers of the axes."""
+        chosen = self.space.find(axes)
         flat = w.ndim < 2 and (len(chosen) == 1 or not w.size)
         points = w.reshape(-1, len(chosen)) if flat else np.atleast_2d(w)
         if points.shape[1:] != (len(chosen),):
             raise ValueError(f"w has shape {w.shape}; expected (points, {len(chosen)})")
-        return self.marginal(weights, points, chosen)
+        return points, chosen
 
     def evaluate(self, draws: Array, X: Any) -> Array:
         return self.model.at(np.asarray(draws), self.model.checked_inputs(X))
@@ -91,13 +98,30 @@ class Integrated(Components):
         """Refuse a model, or a number of nodes, that does not suit the basis."""
         if not isinstance(self.model, Parametric):
             raise ValueError(f"a {type(self.model).__name__} has no bounded parameters")
-        bounds, own = self.basis.bounds, self.model.bounds
+        space = self.model.space
+        bounds, own = self.basis.bounds, space.bounds
         if bounds.shape != own.shape or ((bounds - own) * [-1, 1] > 0).any():
             raise ValueError(
                 f"the basis has bounds {bounds.tolist()}, which do not lie within the model's, "
                 f"{own.tolist()}; build it from model.bounds"
             )
+        if self.basis.log != space.log:
+            raise ValueError(
+                f"the basis is logarithmic along axes {list(self.basis.log)}, and the model along "
+                f"{list(space.log)}; build it from model.bounds"
+            )
         require_nodes(self.nodes)
+
+
+def space_of(components: Components) -> Space | None:
+    """The parameters over which the components have a density, if they have one."""
+    if isinstance(components, Integrated):
+        return components.space
+    if isinstance(components, Wrapped):
+        return space_of(components.inner)
+    if (bounds := components.parameter_bounds) is None:
+        return None
+    return space_of(components.parts[0]) if isinstance(components, Union) else Space(bounds)
 
 
 def require_nodes(nodes: int | None) -> None:
@@ -106,11 +130,15 @@ def require_nodes(nodes: int | None) -> None:
 
 
 def mixture_density(basis: Basis, weights: Array, points: Array, axes: Sequence[int]) -> Array:
-    """`Σ weights_i·φ_i(points)` over `axes`. A point mass has no density, so it is widened."""
-    width = ATOM_WIDTH * np.ptp(basis.bounds, axis=1)
+    """`Σ weights_i·φ_i(points)` over `axes`, for weights (n,) or (n, sets).
+
+    A point mass has no density, so it is widened.
+    """
+    width = ATOM_WIDTH * basis.space.span
     basis = replace(basis, scales=np.where(basis.scales > 0, basis.scales, width))
     parts = blocks(len(points), len(basis) * len(axes))
-    return np.concatenate([[], *(basis.density(points[part], axes) @ weights for part in parts)])
+    densities = (basis.density(points[part], axes) @ weights for part in parts)
+    return np.concatenate([weights[:0], *densities])
 
 
 @stored("basis-components")
@@ -204,3 +232,20 @@ class BasisComponents(Integrated):
 
     def marginal(self, weights: Array, points: Array, axes: Sequence[int]) -> Array:
         return mixture_density(self.basis, weights, points, axes)
+
+    def with_scan(self, count: int) -> Self:
+        """These components, and then `count` points from all over the bounds."""
+        return replace(self, basis=self.basis | Basis.sobol(self.space.written, count, "point"))
+
+    def mass_within(self, low: Any, high: Any, axes: Axes) -> Array:
+        """Each component's probability of `low ≤ w ≤ high` along `axes`, of shape (n,)."""
+        chosen = self.space.find(axes)
+        lows, highs = (np.atleast_1d(unmasked(end, np.float64)) for end in (low, high))
+        if not lows.shape == highs.shape == (len(chosen),):
+            raise ValueError(
+                f"give a low and a high for each of {len(chosen)} parameters, or choose with axes"
+            )
+        if not (lows <= highs).all():
+            raise ValueError(f"low must be at most high, not {low} and {high}")
+        masses = map(self.basis.mass_within, lows, highs, chosen)
+        return np.asarray(np.prod(list(masses), axis=0))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from distspace.basis import checked_bounds
+from distspace.basis import Bounds, Space, as_space
 from distspace.basis.envelopes import as_envelope
 from distspace.models.bounded.components import require_nodes
 from distspace.models.bounded.model import BoundedModel
@@ -22,8 +22,10 @@ class FunctionModel(BoundedModel, UserCode):
     fn : callable
         Takes `w`, (k, p), and `X`, (N, d); returns (N, k), or (N, k, outputs). It is called on
         blocks of rows, so each row's values must depend on that row alone.
-    bounds : array-like of shape (p, 2)
-        One finite (low, high) a parameter. `fn` is never called outside them.
+    bounds : array-like of shape (p, 2), list or dict
+        One finite `(low, high)` a parameter, in order; a dict names them. With `(low, high, "log")`
+        the parameter is searched, smoothed and drawn by decade. `fn` always receives natural
+        units, and is never called outside the bounds.
     shape : str, Envelope or frozen SciPy distribution, default "point"
         The envelope of components that `fit` grows. Points need no integration.
     nodes : int, optional
@@ -42,7 +44,7 @@ class FunctionModel(BoundedModel, UserCode):
     def __init__(
         self,
         fn: Callable[[Array, Array], ArrayLike],
-        bounds: ArrayLike,
+        bounds: Bounds,
         *,
         shape: Any = "point",
         nodes: int | None = None,
@@ -51,11 +53,15 @@ class FunctionModel(BoundedModel, UserCode):
             raise TypeError(f"fn must be a function of (w, X), not a {type(fn).__name__}")
         as_envelope(shape)
         require_nodes(nodes)
-        self.fn, self._bounds, self.shape, self.nodes = fn, checked_bounds(bounds), shape, nodes
+        self.fn, self._space, self.shape, self.nodes = fn, as_space(bounds), shape, nodes
 
     @property
-    def bounds(self) -> Array:
-        return self._bounds
+    def bounds(self) -> Any:
+        return self._space.written
+
+    @property
+    def space(self) -> Space:
+        return self._space
 
     def evaluate(self, w: Array, X: Array) -> Array:
         # A function that worked in place would otherwise change the basis or the data.

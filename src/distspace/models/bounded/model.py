@@ -22,8 +22,8 @@ class BoundedModel(Parametric, Model):
 
     Attributes
     ----------
-    bounds : ndarray of shape (p, 2)
-        One (low, high) a parameter.
+    bounds : ndarray of shape (p, 2), list or dict
+        As for `FunctionModel`.
     shape, nodes : default "point" and None
         As for `FunctionModel`.
 
@@ -48,7 +48,7 @@ class BoundedModel(Parametric, Model):
     ) -> tuple[Model, Rows]:
         X = self.checked_inputs(X)
         # Unlike numbers of rows and of parameters expose a result that is transposed.
-        probes = np.tile(self.bounds.mean(axis=1), (2 if len(X) > 2 else 3, 1))
+        probes = np.tile(self.space.bounds.mean(axis=1), (2 if len(X) > 2 else 3, 1))
         outputs = self.evaluate(probes, X[:3]).shape[2:]
         return self, checked_rows(X, y, sample_weight, loss, outputs, device)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from distspace.basis import Space, as_space
 from distspace.support.arrays import Array, blocks, unmasked
 
 CALL_ENTRIES = 1 << 16  # values asked of the function at once
@@ -28,8 +29,13 @@ class Parametric(ABC):
 
     @property
     @abstractmethod
-    def bounds(self) -> Array:
-        """One (low, high) a parameter."""
+    def bounds(self) -> Any:
+        """One (low, high) or (low, high, "log") a parameter, in an array, a list or a dict."""
+
+    @property
+    def space(self) -> Space:
+        """The bounds, checked."""
+        return as_space(self.bounds)
 
     @abstractmethod
     def evaluate(self, w: Array, X: Array) -> Array:

@@ -27,21 +27,23 @@ class BoundedSearch(Search):
 
     def __init__(self, model: "BoundedModel", rows: Rows, rng: np.random.Generator) -> None:
         self.model, self.rows, self.rng = model, rows, rng
-        self.bounds = model.bounds
-        self.span = np.ptp(self.bounds, axis=1)
+        # The search moves among places: logarithms, along a logarithmic axis.
+        self.space = model.space
+        self.bounds, self.span = self.space.box, self.space.span
         self.scan_size = min(128 * len(self.bounds), 1024)
         if rows.loss.of_residual and rows.loss.quadratic:
             level = np.broadcast_to(rows.shares @ rows.y, rows.y.shape)
             self.exact_loss = EXACT**2 * rows.objective(level)
 
     def scan(self, count: int) -> Array:
-        """Fresh points all over the box, (count, p): a Latin hypercube."""
+        """Fresh places all over the box, (count, p): a Latin hypercube."""
         strata = np.tile(np.arange(count)[:, None], len(self.bounds))
         levels = (self.rng.permuted(strata, axis=0) + self.rng.random(strata.shape)) / len(strata)
         low, high = self.bounds.T
         points = low + self.span * levels
         # A positive range over several decades is scanned by decade too.
         wide = (low > 0) & (high > 30 * low)
+        wide[list(self.space.log)] = False
         points[::2, wide] = low[wide] * (high[wide] / low[wide]) ** levels[::2, wide]
         return np.asarray(np.clip(points, low, high))
 
@@ -52,7 +54,10 @@ class BoundedSearch(Search):
     def resume(self, earlier: Components) -> Components:
         if not isinstance(earlier, BasisComponents):
             raise ValueError("a warm start needs a mixture over a Basis")
-        return self.join(self.model.paired(earlier.basis), self.first())
+        basis = earlier.basis
+        if basis.log != self.space.log:  # its scales are in other units
+            basis = Basis.at(self.space.written, basis.centres)
+        return self.join(self.model.paired(basis), self.first())
 
     def propose(self, current: Weighed, seconds_left: float) -> Components | None:
         points, _ = self._find_minima(current)
@@ -64,7 +69,7 @@ class BoundedSearch(Search):
         """The best points of a very fine scan, for a few rows at a time."""
         points, scanned = [], self.scan(max(FINE_SCAN // len(self.bounds), 1))
         while len(X):
-            values = self.model.at(scanned, X[:8])
+            values = self._values_at(scanned, X[:8])
             for row in np.flatnonzero(values.max(axis=1) <= MIN_LIKELIHOOD):
                 raise ValueError(
                     f"none of {len(scanned):,} points within the bounds gives x = "
@@ -73,7 +78,7 @@ class BoundedSearch(Search):
                     "npmle takes"
                 )
             points.append(scanned[np.unique(values.argmax(axis=1))])
-            X = X[8:][self.model.at(points[-1], X).max(axis=1)[8:] <= MIN_LIKELIHOOD]
+            X = X[8:][self._values_at(points[-1], X).max(axis=1)[8:] <= MIN_LIKELIHOOD]
         return self._components(np.concatenate(points), np.zeros(len(self.bounds)))
 
     def join(self, old: Components, new: Components) -> Components:
@@ -87,12 +92,16 @@ class BoundedSearch(Search):
     def estimated_gap(self, current: Weighed) -> float:
         return current.gap_to(self._find_minima(current)[1].min())
 
-    def _components(self, centres: Array, scales: Array) -> Components:
-        return self.model.paired(Basis.at(self.bounds, centres, scales, self.model.shape))
+    def _components(self, places: Array, scales: Array) -> Components:
+        centres = self.space.to_values(places)
+        return self.model.paired(Basis.at(self.space.written, centres, scales, self.model.shape))
+
+    def _values_at(self, places: Array, X: Array) -> Array:
+        return self.model.at(self.space.to_values(places), X)
 
     def _gradient(self, current: Weighed, points: Array) -> Array:
         """`g(w)` for `points`, (..., p)."""
-        flat = points.reshape(-1, points.shape[-1])
+        flat = self.space.to_values(points.reshape(-1, points.shape[-1]))
         X, total = current.rows.X, np.zeros(len(flat))
         for rows, own in calls(len(X), len(flat)):
             total[own] += current.gradient(self.model.evaluate(flat[own], X[rows]), rows)
@@ -104,7 +113,7 @@ class BoundedSearch(Search):
         scanned = self.scan(self.scan_size)
         values = self._gradient(current, scanned)
         minima = _local_minima((scanned - self.bounds[:, 0]) / self.span, values)[:STARTS]
-        centres = self.rng.permutation(current.components.basis.centres)[:STARTS]
+        centres = self.rng.permutation(current.components.basis.places)[:STARTS]
         points = np.concatenate([scanned[minima], centres])
         values = np.concatenate([values[minima], self._gradient(current, centres)])
         steps = np.full(len(points), 0.5 * len(scanned) ** (-1 / len(self.span)))

@@ -1,11 +1,13 @@
 """Move centres and scales to lower the loss: damped Newton steps from finite differences."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from distspace.basis import Basis
 from distspace.models.rows import Weighed
+from distspace.models.scaling import ScaledWeighed
 from distspace.models.search import Reweigh
 from distspace.support.arrays import Array, per_row
 
@@ -45,15 +47,15 @@ class _NewtonSystem:
     def __init__(self, current: Weighed, rng: np.random.Generator) -> None:
         self.components = cast("BasisComponents", current.components)
         basis = self.components.basis
-        span = np.ptp(basis.bounds, axis=1)
-        self.values = np.stack([basis.centres, basis.scales])
+        box, span = basis.space.box, basis.space.span
+        self.values = np.stack([basis.places, basis.scales])
         chosen = np.argwhere(self.components.movable)
         most = np.clip(MOST_ENTRIES // current.prediction.size, 8, MOST_COORDINATES)
         if len(chosen) > most:  # too many: move all the coordinates of a random few components
             chosen = chosen[np.argsort(rng.permutation(len(basis))[chosen[:, 1]])[:most]]
         self.kind, self.owner, self.axis = chosen.T
-        self.low = np.stack([basis.bounds[:, 0], MIN_SCALE * span])[self.kind, self.axis]
-        self.high = np.stack([basis.bounds[:, 1], span])[self.kind, self.axis]
+        self.low = np.stack([box[:, 0], MIN_SCALE * span])[self.kind, self.axis]
+        self.high = np.stack([box[:, 1], span])[self.kind, self.axis]
         self.start = self.values[self.kind, self.owner, self.axis]
         self.unit = np.clip(np.abs(self.start), 1e-2 * span[self.axis], span[self.axis])
 
@@ -62,6 +64,9 @@ class _NewtonSystem:
         heaviest = current.weights.argmax()
         exchanges = np.delete(current.columns, heaviest, axis=1) - current.columns[:, [heaviest]]
         directions = np.concatenate([first, exchanges], axis=1)
+        if isinstance(current, ScaledWeighed):
+            directions = np.concatenate([directions, current.free_directions], axis=1)
+            weights = weights * current.total
         whitened = current.rows.whitened(current.prediction, directions)
         self.hessian, self.gradient = whitened.T @ whitened, current.gradient(directions)
         # The unknowns are weight × displacement. Add each column's second derivative, if positive.
@@ -80,9 +85,7 @@ class _NewtonSystem:
         for a, b in ((up, down), (down, up)):
             values = self.values[:, self.owner]
             values[self.kind, np.arange(len(h)), self.axis] += a * h
-            moved = replace(
-                basis, centres=values[0], scales=values[1], kinds=basis.kinds[self.owner]
-            )
+            moved = _move(basis, *values, kinds=basis.kinds[self.owner])
             rise = replace(self.components, basis=moved).columns(current.rows.X) - own
             curvature += 2 * current.gradient(rise) / (a * (a - b) * FINITE_STEP**2)
             rise *= per_row(-b / (a * (a - b) * FINITE_STEP), own[0])
@@ -105,16 +108,19 @@ class _NewtonSystem:
         reach = np.where(self.kind, self.start * 0.75, (self.high - self.low) / 4)
         shift = np.clip(step[:count] / self.weights * self.unit, -reach, reach)
         values[self.kind, self.owner, self.axis] = np.clip(self.start + shift, self.low, self.high)
-        basis = replace(self.components.basis, centres=values[0], scales=values[1])
-        return replace(self.components, basis=basis)
+        return replace(self.components, basis=_move(self.components.basis, *values))
+
+
+def _move(basis: Basis, places: Array, scales: Array, **others: Any) -> Basis:
+    return replace(basis, centres=basis.space.to_values(places), scales=scales, **others)
 
 
 def _merge_neighbours(current: Weighed, reweigh: Reweigh) -> Weighed:
     """Merge components that nearly coincide, unless that raises the loss."""
     components = cast("BasisComponents", current.components)
     basis = components.basis
-    values = np.stack([basis.centres, basis.scales], axis=1)
-    places = (values / np.ptp(basis.bounds, axis=1)).reshape(len(basis), -1)
+    values = np.stack([basis.places, basis.scales], axis=1)
+    places = (values / basis.space.span).reshape(len(basis), -1)
     leaders = np.array(
         [(np.abs(places - place).max(axis=1) < MERGE_DISTANCE).argmax() for place in places]
     )
@@ -123,8 +129,7 @@ def _merge_neighbours(current: Weighed, reweigh: Reweigh) -> Weighed:
         return current
     shares = (group == np.arange(len(kept))[:, None]) * current.weights
     weights = shares.sum(axis=1)
-    centres, scales = np.tensordot(shares / weights[:, None], values, axes=1).swapaxes(0, 1)
-    centres = np.clip(centres, *basis.bounds.T)
-    basis = replace(basis, centres=centres, scales=scales, kinds=basis.kinds[kept])
+    merged = np.tensordot(shares / weights[:, None], values, axes=1).swapaxes(0, 1)
+    basis = _move(basis, *merged, kinds=basis.kinds[kept])
     trial = reweigh(replace(components, basis=basis), weights).pruned()
     return trial if trial.loss <= current.loss + 1e-8 * abs(current.loss) else current

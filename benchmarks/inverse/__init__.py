@@ -1,0 +1,1 @@
+"""Distributions recovered from curves, and shrinkage with intervals."""
