@@ -19,7 +19,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the seed of the first")
     parser.add_argument("--unsmoothed", action="store_true", help="coverage: with smooth=False")
     parser.add_argument("--rows", type=int, nargs="*", default=[8, 100, 1000, 10_000, 100_000])
-    parser.add_argument("--kernel", default="normal", help="shrinkage: or poisson, binomial, own")
+    parser.add_argument("--kernel", default="normal", help="shrinkage: or poisson, binomial")
     options = parser.parse_args()
     module = importlib.import_module(f"benchmarks.inverse.{CASES[options.case]}")
     getattr(module, options.case)(options)

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from scipy import sparse, stats
+from scipy.signal import lfilter
 from scipy.special import expit, ndtr, softmax
 from scipy.stats import norm
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -50,6 +51,21 @@ def predictions(rng, rows, count):
     columns += rng.normal(size=(rows, 10)) @ rng.uniform(0, 0.3, (10, count))
     columns += signal[:, None]
     return columns, signal + 0.5 * rng.normal(size=rows)
+
+
+def correlated(rng, rows, count):
+    """Models from sweeps of a setting: each one's error is mostly its neighbour's."""
+    signal = rng.normal(size=rows)
+    errors = lfilter([0.3], [1, -0.95], rng.normal(size=(rows, count)))
+    errors *= rng.uniform(0.7, 1.3, count)
+    errors += rng.normal(size=(rows, 3)) @ rng.uniform(0, 0.5, (3, count))
+    return errors + signal[:, None], signal + 0.5 * rng.normal(size=rows)
+
+
+def steps(rng, rows, count):
+    """A rising curve as a mixture of steps."""
+    x = rng.uniform(size=rows)
+    return 1.0 * (x[:, None] > np.linspace(0, 1, count)), x**2 + 0.1 * rng.normal(size=rows)
 
 
 def independent(rng, rows, count):
@@ -134,6 +150,8 @@ PROBLEMS = dict(
         _problem("large", "squared", relu_plane, 20_000, 1024),
         _problem("large", "squared", predictions, 100_000, 500),
         _problem("large", "squared", predictions, 30_000, 3000),
+        _problem("large", "squared", correlated, 80_000, 600),
+        _problem("large", "squared", steps, 15_000, 1200),
         _problem("mixing", "log_score", three_means, 10_000, 100),
         _problem("mixing", "log_score", three_means, 1_000_000, 100),
         _problem("mixing", "log_score", location_mixture, 10_000, 100),

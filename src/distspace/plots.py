@@ -1,7 +1,7 @@
 """Figures of a fitted mixture. They need the `plot` extra."""
 
 from os import PathLike
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.sparse import issparse
@@ -60,6 +60,7 @@ def plot(
 
     refits = mixture if isinstance(mixture, Bootstrap) else None
     estimator = mixture if hasattr(mixture, "mixture_") else None
+    prior = getattr(mixture, "smooth_prior", None)
     mixture = getattr(mixture, "mixture", getattr(mixture, "mixture_", mixture))
     if not isinstance(mixture, Mixture):
         raise TypeError(f"plot draws a Mixture, not a {type(mixture).__name__}")
@@ -81,7 +82,7 @@ def plot(
         height, width, figsize=(4.2 * width, 3.4 * height), squeeze=False, layout="constrained"
     )
     panels = grid.ravel()
-    _draw_distribution(panels[0], mixture, axes, refits, level)
+    _draw_distribution(panels[0], mixture, axes, refits, level, prior)
     if X is not None:
         _draw_fit(panels[1 : 2 + curve], mixture, estimator, X, np.asarray(y), terms)
     if mixture.history is not None:
@@ -92,7 +93,7 @@ def plot(
 
 
 def _draw_distribution(
-    panel: Any, mixture: Mixture, axes: Axes, refits: Bootstrap | None, level: float
+    panel: Any, mixture: Mixture, axes: Axes, refits: Bootstrap | None, level: float, prior: Any
 ) -> None:
     """Point masses as stems or dots, and the rest as a density."""
     mixture = mixture.pruned()
@@ -112,6 +113,8 @@ def _draw_distribution(
             panel.set(**{f"{side}scale": "log" if axis in space.log else "linear"})
         if refits is None and (points := components.point_masses(chosen)) is not None:
             _draw_atoms(panel, points, weights)
+            if prior is not None and len(chosen) == 1:
+                _draw_prior(panel, *prior.marginal(cast(Any, components).model, chosen[0]))
         elif len(chosen) == 1:
             _draw_density(panel, mixture, space.take(chosen), chosen, refits, level)
         else:
@@ -126,6 +129,13 @@ def _draw_atoms(panel: Any, centres: Array, weights: Array) -> None:
         panel.set(ylabel="weight", ylim=(0, None))
     else:
         panel.scatter(*centres.T, s=400 * weights / weights.max(), alpha=0.6, linewidths=0)
+
+
+def _draw_prior(panel: Any, w: Array, density: Array) -> None:
+    """`npmle`'s smooth prior behind its atoms, scaled to the heaviest of them."""
+    height = panel.dataLim.y1 / density.max()
+    panel.fill_between(w, height * density, alpha=0.25, label="smooth prior, scaled")
+    panel.legend()
 
 
 def _spread_evenly(space: Space, count: int) -> Array:

@@ -83,7 +83,7 @@ def test_intervals_cover_a_discrete_truth_and_means_shrink(dimensions):
     rng = np.random.default_rng(1)
     truth = np.array([[0, 0], [4, 1], [0, 5.0]])[rng.integers(3, size=500), :dimensions]
     x = truth + rng.normal(size=truth.shape)
-    prior = ds.npmle(x)
+    prior = ds.npmle(x, smooth=False)
     assert np.mean((prior.posterior_mean(x) - truth) ** 2) < 0.4
     low, high = prior.posterior_interval(x, 0.9)
     assert low.shape == high.shape == x.shape

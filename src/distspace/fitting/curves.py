@@ -19,6 +19,7 @@ from distspace.support.partitions import compute_together
 
 CHECKED_ROWS = 2000
 CLEAR = 25.0  # a fall in χ² of five standard errors is no chance
+MATERIAL = 0.25  # a smaller share of the loss is not worth a warning, however many the rows
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,8 @@ def _out_of_reach(mixture: Mixture, rows: ScaledRows) -> str | None:
     except ValueError:  # no positive total helps
         return None
     used = np.count_nonzero(free.weights)
-    if (least - free.loss) * (rows.y.size - used) <= (CLEAR + 3 * used) * free.loss:
+    by_chance = (CLEAR + 3 * used) / max(rows.y.size - used, 1)
+    if least <= (1 + max(by_chance, MATERIAL)) * free.loss:
         return None
     return (
         f"no mixture whose weights add up to one reaches these data: the loss is {loss:.3g}, and "

@@ -17,6 +17,7 @@ from distspace.support.threads import serial_blas
 
 # The hats along each axis, in the order in which they are tried, by the number of parameters.
 GRIDS = {1: (193, 385, 769, 1537), 2: (49,)}
+FINE_ENOUGH = 769  # for a narrow peak; only the function itself may ask for more
 MOST_BEND = 0.05  # a column's second difference along the grid, over the largest column
 
 
@@ -42,7 +43,7 @@ def fit_smooth(data: Data, smooth: Any, context: Context) -> Mixture:
             columns = grid.columns(rows.X)
             if last or _resolves(rows, columns):
                 smoother = Smoother(grid, rows, smooth, columns)
-                if last or not smoother.too_coarse:
+                if last or count >= FINE_ENOUGH or not smoother.too_coarse:
                     break
         fitted = smoother.fitted
         mixture = Mixture.from_weighed(fitted, smooth=smooth, stopped="the solve is exact")

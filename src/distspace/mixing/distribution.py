@@ -1,5 +1,6 @@
 """A fitted mixing distribution, and the posteriors under it."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from distspace.bootstrap import find_tails
 from distspace.mixing.kernels import Kernel, require
+from distspace.mixing.smooth_prior import SmoothPrior
 from distspace.mixture import Mixture
 from distspace.models.bounded.components import BasisComponents
 from distspace.support.alignment import require_fixed_order
@@ -15,6 +18,11 @@ from distspace.support.arrays import Array, Seed, blocks, unmasked
 from distspace.support.partitions import compute_together
 from distspace.support.stored import stored
 from distspace.support.threads import thread_map
+
+NO_SMOOTH_PRIOR = (
+    "this fit has no smooth prior. Fit it again with npmle(smooth=True), which takes a named "
+    "kernel, or your own with up to three parameters"
+)
 
 
 @stored("mixing/distribution")
@@ -34,6 +42,12 @@ class MixingDistribution:
         That one number.
     flat : bool
         There is one parameter, to which results give no axis of its own.
+    smooth : bool
+        Whether intervals are to come from a smooth prior.
+    smooth_prior : SmoothPrior or None
+        The smoothest prior that the data allow: the `centres`, `widths` and `weights` of Gaussians.
+    null_prior : SmoothPrior or None
+        The same with a point mass at zero, for false sign rates.
 
     Examples
     --------
@@ -45,11 +59,17 @@ class MixingDistribution:
     mixture: Mixture
     default: float | None
     flat: bool
+    smooth: bool = True
+    smooth_prior: SmoothPrior | None = None
+    null_prior: SmoothPrior | None = None
 
     def __post_init__(self) -> None:
         components = self.mixture.components
         if not (isinstance(components, BasisComponents) and isinstance(components.model, Kernel)):
             raise ValueError("a mixing distribution needs a mixture over a kernel")
+        for prior in filter(None, (self.smooth_prior, self.null_prior)):
+            if prior.centres.shape[1] != len(components.basis.bounds):
+                raise ValueError("a smooth prior needs the parameters of its kernel")
 
     def __repr__(self) -> str:
         return f"<MixingDistribution of {len(self.weights)} atoms, loss {self.mixture.loss:.6g}>"
@@ -128,8 +148,8 @@ class MixingDistribution:
     ) -> tuple[Array, Array]:
         """The ends of each row's equal-tailed interval, axis by axis.
 
-        It takes the fitted atoms for the truth. Where the true distribution is smooth, it covers
-        less often than `level`.
+        It is the posterior's under the smoothest prior that the data allow, and covers on average
+        over the rows. After `npmle(smooth=False)` it is under the atoms, and too short.
 
         Parameters
         ----------
@@ -141,20 +161,61 @@ class MixingDistribution:
         -------
         low, high : ndarray of shape (N,) or (N, p)
         """
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, not {level}")
-        tails = np.array([1 - level, 1 + level])[:, None] / 2
+        tails = find_tails(level)
 
         def ends(posterior: Array, _: Array) -> Array:
             found = []
             for axis in self._components.basis.centres.T:
                 order = np.argsort(axis)
                 below = np.cumsum(posterior[:, order[:-1]], axis=1)
-                found.append(axis[order][(below[:, None] < tails).sum(axis=2)])
+                found.append(axis[order][(below[:, None] < tails[:, None]).sum(axis=2)])
             return np.stack(found, axis=2)
 
-        both = self._drop_flat_axis(self._by_block(ends, x, known))
+        if self.smooth_prior is not None:
+            both = self.smooth_prior.intervals(*self._problem(x, known), tails)
+        else:
+            if self.smooth:
+                warnings.warn(f"these intervals are too short: {NO_SMOOTH_PRIOR}", stacklevel=2)
+            both = self._by_block(ends, x, known)
+        both = self._drop_flat_axis(both)
         return both[:, 0], both[:, 1]
+
+    def local_false_sign_rate(self, x: ArrayLike, **known: Any) -> Array:
+        """`min(P(w ≤ 0 | x), P(w ≥ 0 | x))` for each row: the chance that its likelier sign is wrong.
+
+        An effect of exactly zero counts against both signs. As in ashr, the prior has as many of
+        those as are plausible, so the rate errs on the high side.
+
+        Parameters
+        ----------
+        x : array-like of shape (N,) or (N, p)
+        **known : float or array-like
+
+        Returns
+        -------
+        ndarray of shape (N,) or (N, p)
+
+        Examples
+        --------
+        >>> x = np.r_[np.linspace(-1, 1, 90), np.linspace(4, 6, 10)]
+        >>> ds.npmle(x).local_false_sign_rate([0.0, 5.0]).round(2)
+        array([1., 0.])
+        """
+        if self.smooth_prior is None:
+            raise ValueError(f"there is no false sign rate: {NO_SMOOTH_PRIOR}")
+        if self.null_prior is None:
+            raise ValueError("a false sign rate needs a parameter that can have either sign")
+        rates = self.null_prior.sign_probabilities(*self._problem(x, known)).min(axis=1)
+        rates[:, list(self._components.model.log)] = 0  # those are positive
+        return self._drop_flat_axis(np.minimum(rates, 1))
+
+    def _problem(self, x: Any, known: Any) -> tuple[Kernel, Array, Array]:
+        """The kernel, the atoms as places, and the checked rows."""
+        kernel = self._components.model
+        require_fixed_order(x)
+        x, *values = compute_together(x, *known.values())
+        X = checked_table(kernel, x, dict(zip(known, values, strict=True)), self.default)
+        return kernel, self._components.basis.places, X
 
     def _drop_flat_axis(self, values: Array) -> Array:
         return values[..., 0] if self.flat else values
@@ -163,11 +224,8 @@ class MixingDistribution:
         self, function: Callable[[Array, Array], Array], x: Any, known: Any, possible: bool = True
     ) -> Array:
         """`function` of the rows' posteriors and log-likelihoods. `possible` rows have both."""
-        kernel, atoms = self._components.model, self._components.basis.centres
-        require_fixed_order(x)
-        x, *values = compute_together(x, *known.values())
-        known = dict(zip(known, values, strict=True))
-        X, prior = checked_table(kernel, x, known, self.default), np.log(self.weights)
+        kernel, _, X = self._problem(x, known)
+        atoms, prior = self._components.basis.centres, np.log(self.weights)
 
         def of_block(rows: slice) -> Array:
             joint = kernel.log_likelihoods(atoms, X[rows]) + prior

@@ -24,6 +24,7 @@ class Kernel(BoundedModel):
     # The argument that gives what is known of each row, such as its standard error.
     known: ClassVar[str | None] = None
     default: ClassVar[float | None] = None  # its value when it is not given; None where it must be
+    domain: ClassVar[tuple[float, float]] = (-np.inf, np.inf)  # of a parameter
     n_jobs: ClassVar[int | None] = None  # the threads that may call it at once; None is every core
 
     @abstractmethod
@@ -41,6 +42,23 @@ class Kernel(BoundedModel):
     @abstractmethod
     def with_bounds(self, X: Array, bounds: Any) -> Self:
         """This kernel on `bounds`, or else on a box that holds the maximum for `X`."""
+
+    @property
+    def factors(self) -> list[tuple[int, ...]]:
+        """The sets of axes over which the likelihood is a product."""
+        return [tuple(range(len(self.space)))]
+
+    def factor(self, axes: tuple[int, ...], w: Array, X: Array) -> Array:
+        """`log_likelihoods` of one of the `factors`, for `w` of shape (k, len(axes))."""
+        return np.array(self.log_likelihoods(w, X))
+
+    def limits(self, bounded: bool) -> Array:
+        """Where a prior may lie, as places: within the bounds, or else anywhere in the domain."""
+        return self.space.box if bounded else np.tile(self.domain, (len(self.space), 1))
+
+    def rough_modes(self, X: Array) -> Array:
+        """Near where each row's likelihood peaks, in bounds or not."""
+        return self.modes(X)[0]
 
     def within(self, space: Space) -> Self:
         return replace(self, box=space.bounds, names=space.names, log=space.log)

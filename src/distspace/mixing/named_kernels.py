@@ -18,8 +18,6 @@ LOG_ROOT_TAU = 0.5 * np.log(2 * np.pi)
 class NamedKernel(Kernel):
     """A kernel with a formula for its mode, and with one peak along each axis."""
 
-    domain = (-np.inf, np.inf)  # of a parameter
-
     @abstractmethod
     def log_density(self, w: Array, x: Array, known: Array) -> Array:
         """Along one axis. The arguments broadcast."""
@@ -55,6 +53,17 @@ class NamedKernel(Kernel):
         x, known = np.ascontiguousarray(X.T).reshape(2, w.shape[1], -1)
         terms = map(self.log_density, w.T[:, :, None], x, known)
         return np.asarray(sum(terms, start=next(terms)).T)
+
+    @property
+    def factors(self) -> list[tuple[int, ...]]:
+        return [(axis,) for axis in range(len(self.space))]
+
+    def factor(self, axes: tuple[int, ...], w: Array, X: Array) -> Array:
+        x, known = np.hsplit(X, 2)
+        return self.log_density(w.T, x[:, axes], known[:, axes])
+
+    def rough_modes(self, X: Array) -> Array:
+        return self.estimate(*np.hsplit(X, 2))
 
     def modes(self, X: Array) -> tuple[Array, Array]:
         x, known = np.hsplit(X, 2)

@@ -7,10 +7,13 @@ The distribution is a sum of Gaussian peaks, of every width and at every place, 
    peaks, each as wide as the data allow.
 2. Those widths are upper limits. So narrow the peaks by a range of factors, solve their strengths
    again for each, and average the results by their likelihoods `exp(−χ²/2)`.
+
+A refit adds fresh noise, and also multiplies each `h_j` by a random factor. Noise alone would show
+how this one choice of peaks varies, and not how many other choices fit the data as well.
 """
 
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 
 import numpy as np
 from scipy.optimize import brentq, nnls
@@ -23,9 +26,11 @@ from distspace.support.arrays import Array
 # In χ². The closest fit owes more to the noise the more spikes it has, so each adds to it.
 ALLOWANCE, ALLOWANCE_A_SPIKE = 4.0, 0.3
 NARROWING = np.linspace(0.05, 1.1, 8)
+PRICE_SPREAD = 0.5  # the standard deviation of the logarithm of a refit's factor on `h_j`
 WIDEST = 0.3  # of an axis
 NARROWEST = 0.75  # of the grid's spacing
 LEAST_NOISE = 1e-6  # of the signal
+MOST_CACHED = 800  # hats along an axis; the peaks on so many take 25 MB
 HEAVY = 100.0  # the weight of the equation that holds a total, over that of the data
 
 
@@ -177,12 +182,13 @@ class Smoother:
 
     def refit(self, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         """Weights, totals and baselines under fresh noise. Each draws one factor by its odds."""
-        rows, refits = self.rows, []
+        rows, system, refits = self.rows, self.system.copy(), []
         residuals = rows.y - self.fitted.prediction
         for _ in range(count):
             level, noise = rows.regress(rows.draw_noise(residuals, len(self.used), rng)[:, None])
             target = self._project(self.y + rows.flatten(noise)[:, 0])
-            used = np.flatnonzero(solve_nonnegative(self.system, np.append(target, 0), self.used))
+            system[-1] = self.system[-1] * rng.lognormal(0, PRICE_SPREAD, len(self.heights))
+            used = np.flatnonzero(solve_nonnegative(system, np.append(target, 0), self.used))
             strengths, odds = self._narrow(used if len(used) else self.used, target)
             drawn = strengths[np.searchsorted(np.cumsum(odds[:-1]), rng.random())]
             refits.append(self._settle(drawn, self.level + level[:, 0]))
@@ -195,10 +201,18 @@ def _make_peaks(grid: BasisComponents, smooth: bool | tuple[float, ...]) -> list
     if isinstance(smooth, tuple):
         widths = np.array(smooth) / grid.space.span
         return [Peaks(count, widths[[axis]], 0.1) for axis, count in enumerate(counts)]
-    # Over two axes every pair of peaks is a column, so each axis gets fewer.
-    ratio, step = (np.sqrt(2), 0.5) if len(counts) == 1 else (2.0, 0.7)
-    ladders = (np.arange(np.log(NARROWEST / n), np.log(WIDEST), np.log(ratio)) for n in counts)
-    return [Peaks(n, np.exp(ladder), step) for n, ladder in zip(counts, ladders, strict=True)]
+    make = _make_ladder if max(counts) > MOST_CACHED else _cached_ladder
+    return [make(count, len(counts)) for count in counts]
+
+
+def _make_ladder(count: int, axes: int) -> Peaks:
+    """Peaks of every width. Over two axes every pair of them is a column, so each gets fewer."""
+    ratio, step = (np.sqrt(2), 0.5) if axes == 1 else (2.0, 0.7)
+    powers = np.arange(np.log(NARROWEST / count), np.log(WIDEST), np.log(ratio))
+    return Peaks(count, np.exp(powers), step)
+
+
+_cached_ladder = cache(_make_ladder)
 
 
 def _spread_out(count: int) -> Array:
