@@ -113,7 +113,7 @@ class Bootstrap:
         """
         points, chosen = self.components.checked_points(unmasked(w, np.float64), axes)
         densities = mixture_density(self.components.basis, self.weights.T, points, chosen)
-        low, high = np.quantile(densities, find_tails(level), axis=1)
+        low, high = np.quantile(densities, find_tails(level), axis=1, method="weibull")
         return low, high
 
     def weight_interval(
@@ -132,7 +132,7 @@ class Bootstrap:
         tuple of two floats
         """
         weights = self.weights @ self.components.mass_within(low, high, axes)
-        least, most = np.quantile(weights, find_tails(level)).clip(0, 1).tolist()
+        least, most = np.quantile(weights, find_tails(level), method="weibull").clip(0, 1).tolist()
         return least, most
 
 

@@ -13,7 +13,7 @@ from distspace.support.stored import stored
 from distspace.support.threads import thread_map
 
 COARSE = 0.2  # a row with more of its posterior than this in one cell gets finer cells
-MOST_ZOOMS = 16
+MOST_ZOOMS = 20
 BLOCK_ENTRIES = 1 << 16
 
 # Two figures a row, (N, 2), from the cells' edges and the rows' probabilities of the cells.
@@ -139,9 +139,9 @@ def _split(cells: Cells, best: Array, X: Array) -> Cells:
     parts = blocks(len(X), len(cells.values), BLOCK_ENTRIES)
     possible = np.any([(cells.likelihoods(X[rows]) > 1e-60).any(axis=0) for rows in parts], axis=0)
     places = np.nonzero(possible.reshape([*map(len, cells.nodes)]))
-    nodes, pieces = [], 16 if len(best) == 1 else 4
+    nodes, (reach, pieces) = [], (6, 8) if len(best) == 1 else (3, 3)
     for own, seen, node in zip(cells.nodes, places, best, strict=True):
-        near = own[max(node - 2, 0) : node + 3] if node >= 0 else own[:0]
+        near = own[max(node - reach, 0) : node + reach + 1] if node >= 0 else own[:0]
         finer = np.linspace(near[:-1], near[1:], pieces, endpoint=False)
         kept = own[max(seen.min() - 2, 0) : seen.max() + 3]
         nodes.append(np.union1d(kept, finer[:, np.diff(near) > 4 * TINY]))

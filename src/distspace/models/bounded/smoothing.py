@@ -27,6 +27,7 @@ from distspace.support.arrays import Array
 ALLOWANCE, ALLOWANCE_A_SPIKE = 4.0, 0.3
 NARROWING = np.linspace(0.05, 1.1, 8)
 PRICE_SPREAD = 0.5  # the standard deviation of the logarithm of a refit's factor on `h_j`
+WEAK=0
 WIDEST = 0.3  # of an axis
 NARROWEST = 0.75  # of the grid's spacing
 LEAST_NOISE = 1e-6  # of the signal
@@ -187,7 +188,7 @@ class Smoother:
         for _ in range(count):
             level, noise = rows.regress(rows.draw_noise(residuals, len(self.used), rng)[:, None])
             target = self._project(self.y + rows.flatten(noise)[:, 0])
-            system[-1] = self.system[-1] * rng.lognormal(0, PRICE_SPREAD, len(self.heights))
+            system[-1] = self.system[-1] * rng.lognormal(-WEAK * rng.random(), PRICE_SPREAD, len(self.heights))
             used = np.flatnonzero(solve_nonnegative(system, np.append(target, 0), self.used))
             strengths, odds = self._narrow(used if len(used) else self.used, target)
             drawn = strengths[np.searchsorted(np.cumsum(odds[:-1]), rng.random())]
