@@ -140,6 +140,12 @@ class Newton:
         # On a grid the steepest columns are neighbours and nearly alike: prefer local minima.
         padded = np.concatenate([[np.inf], gradient, [np.inf]])
         minima = np.flatnonzero((score < 0) & (score <= padded[2:]) & (score <= padded[:-2]))
+        if self.constant_hessian:
+            # Its Hessian is kept, so one wide step costs less than several passes. Weight on a
+            # grid tends to move next door, so offer those columns too.
+            extra = min(max(extra, 2 * min(len(minima), used)), self.count - used - 1)
+            beside = (np.convolve(wanted, [1, 0, 1], "same") > 0) & (score < 0)
+            minima = np.union1d(minima, np.flatnonzero(beside))
         score[minima[np.argsort(score[minima])[: extra * 3 // 4]]] = -np.inf
         wanted[np.argpartition(score, extra)[:extra]] = True
         return wanted

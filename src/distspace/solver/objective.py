@@ -9,16 +9,18 @@ from typing import Any, Protocol
 import numpy as np
 from scipy.sparse import issparse
 
-from distspace.losses import Loss
-from distspace.solver.tiles import Tile, dense, flatten, tile_of
+from distspace.losses import Loss, Squared
+from distspace.solver.tiles import RowMajorTile, Tile, dense, flatten, tile_of
 from distspace.support.arrays import Array, per_row
 from distspace.support.threads import thread_map
 
 TILE_ENTRIES = 1 << 19  # read twice in a row, so it should stay in the cache
 TILE_ROWS = 1 << 15
 BLOCK_ENTRIES = 1 << 17
-SAMPLE_ENTRIES = 1 << 23
+SAMPLE_ENTRIES = 1 << 22
+SAMPLE_ROWS = 2800  # with fewer, a sample of many columns misses some that the answer needs
 THREADED_ENTRIES = 1 << 19  # on fewer entries, starting a thread costs more than it saves
+FUSED_COLUMNS = 64  # a row this long is worth finishing before the next is read
 MAX_SPANS = 16
 
 
@@ -86,17 +88,30 @@ class Shard:
 
     def on_sample(self, function: Callable[["Shard"], Array]) -> Array | None:
         count, entries = len(self.share), entries_of(self.columns)
-        size = min(count // 8, SAMPLE_ENTRIES * count // entries)
+        size = SAMPLE_ENTRIES * count // entries
+        size = min(count // 8, max(size, min(2 * size, SAMPLE_ROWS)))
         if size < 500 or entries < 1 << 19:
             return None
         rows, share = self._runs(size) if self.profile is None else self._strata(self.profile, size)
         if not share.any():
             return None
         profile = None if self.profile is None else self.profile[rows]
-        columns, y = self.columns[rows], self.y[rows]
+        columns, y = self._copy(rows), self.y[rows]
         return function(
             replace(self, columns=columns, y=y, share=share / share.sum(), profile=profile)
         )
+
+    def _copy(self, rows: Array) -> Any:
+        """These rows of the columns. Copying them costs as much as several passes over the copy."""
+        if not (isinstance(self.columns, np.ndarray) and self.columns.flags.c_contiguous):
+            return self.columns[rows]
+        out = np.empty((len(rows), *self.shape[1:]), self.columns.dtype)
+
+        def fill(part: slice) -> None:
+            np.take(self.columns, rows[part], axis=0, out=out[part], mode="clip")  # unbuffered
+
+        thread_map(fill, _split(slice(0, len(rows)), 1 + out.size // TILE_ENTRIES), self.n_jobs)
+        return out
 
     def _runs(self, size: int) -> tuple[Array, Array]:
         """Evenly spread runs of rows, so that Fortran-ordered columns are not read whole."""
@@ -157,6 +172,10 @@ def entries_of(columns: Any) -> int:
 def gradient_and_loss(shard: Shard, rows: slice, weights: Array) -> Array:
     """`Ψᵀ J'(Ψα)`, up to a constant that the simplex ignores, followed by `J[Ψα]`."""
     tile, share = tile_of(shard.columns, rows), shard.share[rows]
+    wide = shard.shape[1] >= FUSED_COLUMNS
+    if wide and type(shard.loss) is Squared and isinstance(tile, RowMajorTile):
+        used = weights.nonzero()[0]
+        return tile.least_squares(used, weights[used], shard.y[rows].copy(), share.copy())
     y, prediction, centre = shard.predict(rows, tile, weights)
     slope = shard.loss.gradient(y, prediction) * per_row(share, prediction)
     loss = shard.loss.value(y, prediction) @ share

@@ -83,6 +83,12 @@ class RowMajorTile(Tile):
         _rows_scaled(self.values, chosen.view(np.uintp), centre, scale, out)
         return out
 
+    def least_squares(self, chosen: Array, weights: Array, y: Array, share: Array) -> Array:
+        """The gradient of `Σ share·r²` for `r = (Ψ − y)α`, and then that sum. A row is read once."""
+        out = np.zeros(self.values.shape[1] + 1)
+        _rows_least_squares(self.values, chosen.view(np.uintp), weights, y, share, out)
+        return out
+
 
 @dataclass
 class ColumnMajorTile(Tile):
@@ -170,6 +176,22 @@ def _rows_transposed_times(values: Array, slope: Array, centre: Array, out: Arra
         shift, factor = centre[row], slope[row]
         for column in range(len(out)):
             out[column] += (values[row, column] - shift) * factor
+
+
+@kernel
+def _rows_least_squares(
+    values: Array, chosen: Array, weights: Array, y: Array, share: Array, out: Array
+) -> None:
+    squares = 0.0
+    for row in range(len(y)):
+        shift, residual = y[row], 0.0
+        for place in range(len(chosen)):
+            residual += (values[row, chosen[place]] - shift) * weights[place]
+        slope = 2 * share[row] * residual
+        squares += share[row] * residual * residual
+        for column in range(values.shape[1]):
+            out[column] += (values[row, column] - shift) * slope
+    out[-1] = squares
 
 
 @kernel
