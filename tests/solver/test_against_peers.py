@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp, ndtr, softmax
+from sklearn.isotonic import IsotonicRegression
 
 import distspace as ds
 from distspace.losses import LOSSES, as_loss
@@ -101,6 +102,17 @@ def test_useless_columns_of_a_huge_scale_do_not_hide_the_answer():
     columns, y = random_problem("squared", rng, 500, 20)
     with_junk = ds.solve(np.c_[1e12 * (1 + rng.random((500, 2))), columns], y)
     assert with_junk.loss <= ds.solve(columns, y).loss * (1 + 1e-8)
+
+
+def test_many_steps_give_the_isotonic_regression_in_either_order_of_storage():
+    rng = np.random.default_rng(0)
+    x = rng.integers(400, size=6000)
+    columns, y = 1.0 * (x[:, None] >= np.arange(401)), (x / 400) ** 2 + rng.normal(0, 0.1, 6000)
+    expected = IsotonicRegression(y_min=0, y_max=1).fit_transform(x, y)
+    for stored in (columns, np.asfortranarray(columns), columns.astype(np.float32)):
+        solution = ds.solve(stored, y)
+        assert np.abs(columns @ solution.weights - expected).max() < 1e-6
+        assert solution.loss == pytest.approx(np.mean((expected - y) ** 2))
 
 
 def test_a_dense_support():

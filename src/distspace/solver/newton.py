@@ -243,6 +243,14 @@ class Newton:
         if self.likelihoods:  # the gap is a ratio already
             return replace(point, converged=point.gap <= NEGLIGIBLE)
         distances = self.hessian.diagonal()
+        # A huge column's slope is all round-off. With a trace too much weight it is clearly
+        # uphill, where it adds nothing to the gap.
+        huge = (distances * NEGLIGIBLE**2 > abs(point.loss)) & (point.weights[self.working] > 0)
+        if huge.any():
+            weights = point.weights.copy()
+            weights[self.working[huge]] += 1e-12 * np.sqrt(abs(point.loss) / distances[huge])
+            if (nudged := self.evaluate(weights)).converged:
+                return nudged
         if point.gap <= max(NEGLIGIBLE * abs(point.loss), NEGLIGIBLE**4 * distances.min()):
             return point
         alone = self.evaluate(1.0 * (np.arange(self.count) == self.working[distances.argmin()]))

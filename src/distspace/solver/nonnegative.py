@@ -29,8 +29,11 @@ def find_span(columns: Array) -> Array:
             return np.asarray(vectors[:, :rank])
 
 
-def solve_nonnegative(columns: Array, target: Array, start: Array) -> Array:
-    """The `v ≥ 0` that minimises `‖columns·v − target‖²`, trying the columns at `start` first."""
+def solve_nonnegative(columns: Array, target: Array, start: Array, gain: float = 0) -> Array:
+    """The `v ≥ 0` that minimises `‖columns·v − target‖²`, trying the columns at `start` first.
+
+    It stops early once a round of new columns lowers that by no more than `gain`.
+    """
     norms = np.sqrt(np.einsum("ij,ij->j", columns, columns)) + 1e-300
     working, least, size = start, np.inf, np.linalg.norm(target)
     while True:
@@ -39,7 +42,7 @@ def solve_nonnegative(columns: Array, target: Array, start: Array) -> Array:
         pull = (target - block @ found) @ columns / norms
         pull[working] = 0
         wanted = np.flatnonzero(pull > 1e-14 * size + 1e-9 * miss)
-        if not len(wanted) or miss >= least:  # or else only round-off is left
+        if not len(wanted) or miss**2 >= least**2 - gain:
             return np.bincount(working, found, len(norms)) / norms
         # The steepest columns are neighbours and nearly alike, so take local peaks first.
         own, most = pull[wanted], max(ENTERING, len(working) // 2)

@@ -84,7 +84,7 @@ class RowMajorTile(Tile):
         return out
 
     def least_squares(self, chosen: Array, weights: Array, y: Array, share: Array) -> Array:
-        """The gradient of `Σ share·r²` for `r = (Ψ − y)α`, and then that sum. A row is read once."""
+        """The gradient of `Σ share·r²` for `r = (Ψ − y)α`, then that sum, in one reading."""
         out = np.zeros(self.values.shape[1] + 1)
         _rows_least_squares(self.values, chosen.view(np.uintp), weights, y, share, out)
         return out

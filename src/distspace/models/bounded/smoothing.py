@@ -8,8 +8,8 @@ The distribution is a sum of Gaussian peaks, of every width and at every place, 
 2. Those widths are upper limits. So narrow the peaks by a range of factors, solve their strengths
    again for each, and average the results by their likelihoods `exp(−χ²/2)`.
 
-A refit adds fresh noise, and also multiplies each `h_j` by a random factor. Noise alone would show
-how this one choice of peaks varies, and not how many other choices fit the data as well.
+A refit adds fresh noise, and multiplies each `h_j` by a random factor, mostly below one. Noise alone
+would show how this one choice of peaks varies, and not how many other choices fit the data as well.
 """
 
 from dataclasses import replace
@@ -24,10 +24,11 @@ from distspace.solver.nonnegative import find_span, solve_nonnegative
 from distspace.support.arrays import Array
 
 # In χ². The closest fit owes more to the noise the more spikes it has, so each adds to it.
-ALLOWANCE, ALLOWANCE_A_SPIKE = 4.0, 0.3
+ALLOWANCE, ALLOWANCE_A_SPIKE = 4.0, {1: 0.3, 2: 0.8}  # by the number of parameters
 NARROWING = np.linspace(0.05, 1.1, 8)
-PRICE_SPREAD = 0.5  # the standard deviation of the logarithm of a refit's factor on `h_j`
-WEAK=0
+# The logarithm of a refit's factor on `h_j`: its spread, and the most that all fall together.
+PRICE_SPREAD, PRICE_FALL = 0.4, 3.0
+SMALL_GAIN = 1.0  # in χ², of the penalised fit; a refit is far less certain than that
 WIDEST = 0.3  # of an axis
 NARROWEST = 0.75  # of the grid's spacing
 LEAST_NOISE = 1e-6  # of the signal
@@ -97,7 +98,7 @@ class Smoother:
         least = self._squares(self.hats, self.closest)
         if smooth is not True:  # no other width is on offer
             least = self._penalised_squares(0.0)
-        self._choose_strength(least, ALLOWANCE + ALLOWANCE_A_SPIKE * self.spikes)
+        self._choose_strength(least, ALLOWANCE + ALLOWANCE_A_SPIKE[len(self.axes)] * self.spikes)
 
     def _project(self, y: Array) -> Array:
         target = y @ self.span
@@ -143,10 +144,10 @@ class Smoother:
             power = brentq(excess, power, power + step, xtol=0.05)
         self._penalised_squares(unit * np.exp(power))
 
-    def _narrow(self, used: Array, target: Array) -> tuple[Array, Array]:
+    def _narrow(self, used: Array, target: Array, factors: Array) -> tuple[Array, Array]:
         """For each factor, the hats' strengths, (factors, hats), and its probability."""
         own = np.unravel_index(used, [len(axis.widths) for axis in self.axes])
-        masses, *others = map(Peaks.spread, self.axes, own, [self.factors] * len(own))
+        masses, *others = map(Peaks.spread, self.axes, own, [factors] * len(own))
         for other in others:
             masses = (masses[..., None] * other[:, :, None]).reshape(*masses.shape[:2], -1)
         fits = [nnls(block.T, target, maxiter=100 * len(used)) for block in masses @ self.hats.T]
@@ -175,7 +176,7 @@ class Smoother:
             weights, *linear = self._settle(strengths, self.level)
             return ScaledWeighed(self.grid, self.rows, self.columns, weights, 0, 0, *linear)
 
-        strengths, odds = self._narrow(self.used, self.target)
+        strengths, odds = self._narrow(self.used, self.target, self.factors)
         smooth, closest = weigh(odds @ strengths), weigh(self.closest / self.size)
         loss, least = (self.rows.objective(fit.prediction) for fit in (smooth, closest))
         least -= closest.gap_to(closest.gradient(self.columns).min())
@@ -184,13 +185,15 @@ class Smoother:
     def refit(self, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         """Weights, totals and baselines under fresh noise. Each draws one factor by its odds."""
         rows, system, refits = self.rows, self.system.copy(), []
-        residuals = rows.y - self.fitted.prediction
-        for _ in range(count):
+        residuals, gain = rows.y - self.fitted.prediction, SMALL_GAIN * self.variance
+        for turn in range(count):
             level, noise = rows.regress(rows.draw_noise(residuals, len(self.used), rng)[:, None])
             target = self._project(self.y + rows.flatten(noise)[:, 0])
-            system[-1] = self.system[-1] * rng.lognormal(-WEAK * rng.random(), PRICE_SPREAD, len(self.heights))
-            used = np.flatnonzero(solve_nonnegative(system, np.append(target, 0), self.used))
-            strengths, odds = self._narrow(used if len(used) else self.used, target)
+            prices = rng.lognormal(-PRICE_FALL * rng.random(), PRICE_SPREAD, len(self.heights))
+            system[-1] = self.system[-1] * prices
+            used = np.flatnonzero(solve_nonnegative(system, np.append(target, 0), self.used, gain))
+            factors = self.factors[turn % 2 % len(self.factors) :: 2]  # the halves take turns
+            strengths, odds = self._narrow(used if len(used) else self.used, target, factors)
             drawn = strengths[np.searchsorted(np.cumsum(odds[:-1]), rng.random())]
             refits.append(self._settle(drawn, self.level + level[:, 0]))
         weights, totals, baselines = map(np.array, zip(*refits, strict=True))
