@@ -1,6 +1,7 @@
 """Smooth fits of drawn curves beside Tikhonov's, and how often their error bars cover."""
 
 import warnings
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -24,8 +25,7 @@ def masses(problem, mix):
 
 
 def ranges(problem):
-    cuts = problem.parameter(problem.cuts)
-    return zip(cuts[:-1], cuts[1:], strict=True)
+    return pairwise(problem.parameter(problem.cuts))
 
 
 def problems(options, spikes=False):
@@ -45,11 +45,22 @@ def accuracy(options):
                 size = np.abs(np.cumsum(away)).mean() if spikes else np.abs(away).sum()
                 found.setdefault(name, []).append((size, 1e3 * seconds))
         kinds = np.array([problem.kind for problem in drawn])
-        header(f"{error} error", *KINDS, "Mean", "Median", "Ours is lower on", "Mean ms")
+        beside = "Ours is lower on", "Median of ours over its", "Mean ms", "Median ms"
+        header(f"{error} error", *KINDS, "Mean", "Median", *beside)
         for name, (sizes, times) in ((name, np.transpose(own)) for name, own in found.items()):
             wins = np.mean(np.array(found["smooth=True"])[:, 0] < sizes)
             by_kind = [sizes[kinds == kind].mean() for kind in KINDS]
-            row(name, *by_kind, sizes.mean(), np.median(sizes), f"{wins:.0%}", times.mean())
+            ratio = np.median(np.array(found["smooth=True"])[:, 0] / sizes)
+            beside = (f"{wins:.0%}", ratio) if name in PEERS else ("", "")
+            row(
+                name,
+                *by_kind,
+                sizes.mean(),
+                np.median(sizes),
+                *beside,
+                times.mean(),
+                np.median(times),
+            )
 
 
 def coverage(options):
@@ -72,7 +83,7 @@ def coverage(options):
             peaks = len(truth) * (len(truth) > 1)  # a lone peak has all the weight
             sums = peaks * inside.mean(), peaks * np.ptp(ends, axis=1).mean()
             found[problem.kind].append((peaks, *sums, band, one, all_))
-        found["all"] = sum(found.values(), [])
+        found["all"] = list(chain(*found.values()))
         for kind, own in found.items():
             peaks, inside, width, band, one, all_ = np.sum(own, axis=0)
             names = "spikes" if spikes else "smooth", smooth, kind, int(peaks)

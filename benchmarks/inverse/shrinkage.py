@@ -52,7 +52,11 @@ def observe(kernel, w, rng):
         return x, {"scale": known}, lambda v, n: stats.norm.pdf(x[:n, None], v, known[:n, None])
     if kernel == "poisson":
         x = rng.poisson(w * known)
-        return x, {"exposure": known}, lambda v, n: stats.poisson.pmf(x[:n, None], v * known[:n, None])
+        return (
+            x,
+            {"exposure": known},
+            lambda v, n: stats.poisson.pmf(x[:n, None], v * known[:n, None]),
+        )
     trials = np.round(30 * known).astype(int)
     x = rng.binomial(trials, w)
     return x, {"trials": trials}, lambda v, n: stats.binom.pmf(x[:n, None], trials[:n, None], v)

@@ -45,7 +45,7 @@ class Bootstrap:
     --------
     >>> decay = ds.FunctionModel(lambda w, X: np.exp(-X / w.T), {"T2": (1, 1000, "log")})
     >>> t = np.geomspace(0.5, 3000, 200)
-    >>> y = 3 * np.exp(-t / 10) + 7 * np.exp(-t / 200) + np.random.default_rng(0).normal(0, 0.01, 200)
+    >>> y = np.random.default_rng(0).normal(3 * np.exp(-t / 10) + 7 * np.exp(-t / 200), 0.01)
     >>> refits = ds.fit(decay, t, y, total="free", smooth=True).bootstrap(50, random_state=0)
     >>> np.round(refits.weight_interval(1, 50), 1)
     array([0.3, 0.3])
@@ -140,7 +140,7 @@ def find_tails(level: float) -> Array:
     """The two quantiles of an equal-tailed interval."""
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, not {level}")
-    return np.array([1 - level, 1 + level]) / 2
+    return np.array([(1 - level) / 2, (1 + level) / 2])
 
 
 def _with_neighbours(components: BasisComponents, rng: np.random.Generator) -> BasisComponents:
@@ -160,7 +160,7 @@ def _reweigh(
     columns, scaled = components.columns(rows.X), ScaledRows.of(rows)
     start = np.pad(mixture.weights, (0, len(components) - len(mixture)))
     residuals = rows.y - mixture.fitted_values if rows.loss.needs_targets else rows.y
-    fitted = np.count_nonzero(start) * (1 + (components is not mixture.components))
+    fitted = int(np.count_nonzero(start)) * (1 + (components is not mixture.components))
     refits = []
     for _ in range(count):
         if rows.loss.quadratic and rows.loss.of_residual:

@@ -155,10 +155,12 @@ def _draw_density(
     if refits is None:
         panel.fill_between(w, mixture.density(w, axes), alpha=0.7)
     else:
-        panel.plot(w, mixture.density(w, axes))
+        panel.plot(w, density := mixture.density(w, axes))
         band = refits.band(w, axes, level)
         panel.fill_between(w, *band, alpha=0.3, label=f"{100 * level:g}% band")
         panel.legend()
+        # Data seldom rule out a sharper peak. The band may run off the top, so the curve shows.
+        panel.set_ylim(top=1.05 * np.clip(band[1].max(), density.max(), 3 * density.max()))
     panel.set(ylabel="density per decade" if space.log else "density", ylim=(0, None))
 
 

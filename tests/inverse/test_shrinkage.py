@@ -1,4 +1,4 @@
-"""`npmle`'s smooth prior: its posteriors against closed forms, and how often its intervals cover."""
+"""`npmle`'s smooth prior: its posteriors against closed forms, and its intervals' coverage."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -60,7 +60,9 @@ def test_a_map_over_two_parameters():
         return (1 - 2 * np.exp(-X[:, :1] / w[:, 0])) * np.exp(-X[:, 1:] / w[:, 1])
 
     rng = np.random.default_rng(0)
-    X = np.stack(np.meshgrid(np.geomspace(1, 5000, 14), np.geomspace(1, 5000, 20)), 2).reshape(-1, 2)
+    X = np.stack(np.meshgrid(np.geomspace(1, 5000, 14), np.geomspace(1, 5000, 20)), 2).reshape(
+        -1, 2
+    )
     w = 10 ** rng.normal(np.repeat([[1.3, 1], [2.4, 2.1]], [600, 1400], axis=0), 0.12)
     y = 9 * recovery(w, X).mean(axis=1) + rng.normal(0, 0.02, len(X))
     model = ds.FunctionModel(recovery, {"T1": (1, 1000, "log"), "T2": (1, 1000, "log")})
@@ -75,7 +77,7 @@ def test_a_map_over_two_parameters():
 
 
 def test_intervals_and_bands_cover_and_are_short():
-    truth, shown = TRUTH[W < 50].sum() * STEP, TRUTH > 0.1 * TRUTH.max()
+    truth, shown = TRUTH[W < 50].sum() * STEP, 0.1 * TRUTH.max() < TRUTH
     ends, inside = [], []
     for seed in range(25):
         refits = fit(seed).bootstrap(60, random_state=seed)

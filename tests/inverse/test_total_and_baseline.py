@@ -35,7 +35,7 @@ def test_a_free_total_and_baseline_are_those_of_bounded_least_squares(unit):
 @pytest.mark.parametrize("loss", ["squared", "huber", "poisson"])
 def test_any_loss_reaches_the_optimum_of_a_convex_program(loss, total):
     y = 3 * CURVE + 1.5
-    y = np.random.default_rng(0).poisson(np.exp(y)) if loss == "poisson" else y + (T == T[9])
+    y = np.random.default_rng(0).poisson(np.exp(y)) if loss == "poisson" else y + (T[9] == T)
     strengths, offset = cp.Variable(13, nonneg=True), cp.Variable()
     fitted = COLUMNS @ strengths + offset
     losses = {
@@ -89,7 +89,9 @@ def test_several_outputs_share_a_total():
 
 
 def test_joined_mixtures_and_draws_keep_the_total():
-    fits = [ds.fit(MODEL, T, c * CURVE + c, basis=GRID, total="free", baseline=True) for c in (1, 4)]
+    fits = [
+        ds.fit(MODEL, T, c * CURVE + c, basis=GRID, total="free", baseline=True) for c in (1, 4)
+    ]
     joined = ds.Mixture.of(fits, np.array([0.25, 0.75]))
     assert_allclose(joined.predict(T), 3.25 * fits[0].predict(T))
     assert_allclose(fits[1].predict(T, 20_000, random_state=0), fits[1].predict(T), atol=0.05)

@@ -30,12 +30,12 @@ class Space:
         box = self.bounds
         if len(self.names) not in (0, len(box)) or not set(self.log) <= set(range(len(box))):
             raise ValueError("the names and the logarithmic axes must match the bounds")
-        for axis in np.flatnonzero(~np.isfinite(box).all(axis=1)):
+        for axis in np.flatnonzero(~np.isfinite(box).all(axis=1)).tolist():
             raise ValueError(
                 f"{self._describe(axis)}; the parameter set must be bounded, so give the widest "
                 "finite range that is plausible"
             )
-        for axis in np.flatnonzero(box[:, 0] >= box[:, 1]):
+        for axis in np.flatnonzero(box[:, 0] >= box[:, 1]).tolist():
             raise ValueError(
                 f"{self._describe(axis)}; give them as (low, high) with low < high, and keep a "
                 "parameter that is fixed inside the function"

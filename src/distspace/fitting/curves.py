@@ -33,7 +33,9 @@ class Curve:
 
     def __post_init__(self) -> None:
         total: Any = self.total
-        number = isinstance(total, Real) and not isinstance(total, bool) and 0 < total < np.inf
+        number = (
+            isinstance(total, Real) and not isinstance(total, bool) and 0 < float(total) < np.inf
+        )
         if not (total is None or number or (isinstance(total, str) and total == "free")):
             raise ValueError(f"total must be 'free' or a positive number, not {total!r}")
 
@@ -109,7 +111,7 @@ def _out_of_reach(mixture: Mixture, rows: ScaledRows) -> str | None:
         free = weigh(components, replace(rows, total=None), components.columns(rows.X), None)
     except ValueError:  # no positive total helps
         return None
-    used = np.count_nonzero(free.weights)
+    used = int(np.count_nonzero(free.weights))
     by_chance = (CLEAR + 3 * used) / max(rows.y.size - used, 1)
     if least <= (1 + max(by_chance, MATERIAL)) * free.loss:
         return None

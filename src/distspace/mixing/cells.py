@@ -1,7 +1,7 @@
 """Integrals of a likelihood over Gaussian components, by cells around nodes.
 
-A component's mass in a cell is exact, and the likelihood is taken at the cell's node. Some of what a
-component has beyond a bound lies on that bound, so a rate of exactly zero stays possible.
+A component's mass in a cell is exact, and the likelihood is taken at the cell's node. Some of what
+a component has beyond a bound lies on that bound, so a rate of exactly zero stays possible.
 """
 
 from dataclasses import dataclass
@@ -25,7 +25,8 @@ def place_nodes(centres: Array, widths: Array, most: int) -> Array:
     ends = np.unique([centres - REACH * widths, centres + REACH * widths])
     near = np.abs((ends[1:] + ends[:-1])[:, None] / 2 - centres) < REACH * widths
     steps = np.append(0, np.cumsum(np.diff(ends) * (near / widths).max(axis=1) / STEP + 1e-3))
-    return np.interp(np.linspace(0, steps[-1], min(int(steps[-1]) + 2, most)), steps, ends)
+    levels = np.linspace(0, steps[-1], min(int(steps[-1]) + 2, most))
+    return np.asarray(np.interp(levels, steps, ends))
 
 
 def within(nodes: Array, low: float, high: float) -> Array:

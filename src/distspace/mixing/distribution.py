@@ -181,7 +181,7 @@ class MixingDistribution:
         return both[:, 0], both[:, 1]
 
     def local_false_sign_rate(self, x: ArrayLike, **known: Any) -> Array:
-        """`min(P(w ≤ 0 | x), P(w ≥ 0 | x))` for each row: the chance that its likelier sign is wrong.
+        """`min(P(w ≤ 0 | x), P(w ≥ 0 | x))` for each row: the chance of calling the wrong sign.
 
         An effect of exactly zero counts against both signs. As in ashr, the prior has as many of
         those as are plausible, so the rate errs on the high side.

@@ -135,7 +135,7 @@ def integrate(cells: Cells, X: Array, centres: Array, widths: Array) -> Array:
 
 
 def _split(cells: Cells, best: Array, X: Array) -> Cells:
-    """The cells that these rows can lie in, finer around each axis's node `best` unless it is −1."""
+    """The cells that these rows can lie in, finer around each axis's node `best`, unless −1."""
     parts = blocks(len(X), len(cells.values), BLOCK_ENTRIES)
     possible = np.any([(cells.likelihoods(X[rows]) > 1e-60).any(axis=0) for rows in parts], axis=0)
     places = np.nonzero(possible.reshape([*map(len, cells.nodes)]))
@@ -155,7 +155,8 @@ def _quantiles(tails: Array, edges: Array, probabilities: Array) -> Array:
     low, high = edges[cell], edges[cell + 1]
     # The cell on a bound gives that bound exactly.
     on_bound = np.where(cell == 0, low, high)
-    return np.where(np.nextafter(low, high) == high, on_bound, high - rest * (high - low))
+    inside = high - rest * (high - low)
+    return np.asarray(np.where(np.nextafter(low, high) == high, on_bound, inside))
 
 
 def _signs(edges: Array, probabilities: Array) -> Array:

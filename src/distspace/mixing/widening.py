@@ -94,7 +94,9 @@ class Widening:
         while True:
             steps = np.round((means - self.middle) / (width / 2))
             places, owner = np.unique(steps, axis=0, return_inverse=True)
-            kept = np.sort(np.argsort(-np.bincount(owner.ravel(), self.weight))[: MOST_CENTRES * axes])
+            kept = np.sort(
+                np.argsort(-np.bincount(owner.ravel(), self.weight))[: MOST_CENTRES * axes]
+            )
             centres.append(np.clip(self.middle + places[kept] * width / 2, *self.box.T))
             widths.append(np.tile(width, (len(kept), 1)))
             if (width >= self.span).all():
@@ -115,7 +117,7 @@ class Widening:
             weights = start * factors / (start @ factors)
             return weights, float(self.weight @ np.log(columns @ weights))
 
-        best, most = solve(0.0)
+        most = solve(0.0)[1]
         allowance = ALLOWANCE + ALLOWANCE_A_NUMBER * (self.atoms.size + len(self.atoms))
         seen = {}
 
@@ -163,8 +165,9 @@ class Widening:
 
 
 def _maximise(columns: Array, weight: Array, init: Array | None, tol: float) -> Array:
-    options = {"sample_weight": weight, "init": init, "tol": tol, "max_steps": 100}
-    return solve_quietly(columns, loss="log_score", **options).weights
+    return solve_quietly(
+        columns, loss="log_score", sample_weight=weight, init=init, tol=tol, max_steps=100
+    ).weights
 
 
 def _thin(X: Array, weight: Array) -> tuple[Array, Array]:

@@ -95,8 +95,8 @@ def save(fitted: Any, path: str | os.PathLike[str]) -> None:
         write_model(Saved(fitted), Path(path))
     else:
         raise TypeError(
-            f"cannot save a {name}: a model file holds a Mixture, its Bootstrap, a mixing distribution, "
-            f"a {' or a '.join(TABLE_ESTIMATORS)}"
+            f"cannot save a {name}: a model file holds a Mixture, its Bootstrap, a mixing "
+            f"distribution, a {' or a '.join(TABLE_ESTIMATORS)}"
         )
 
 

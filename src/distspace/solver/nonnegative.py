@@ -43,7 +43,7 @@ def solve_nonnegative(columns: Array, target: Array, start: Array, gain: float =
         pull[working] = 0
         wanted = np.flatnonzero(pull > 1e-14 * size + 1e-9 * miss)
         if not len(wanted) or miss**2 >= least**2 - gain:
-            return np.bincount(working, found, len(norms)) / norms
+            return np.asarray(np.bincount(working, found, len(norms)) / norms)
         # The steepest columns are neighbours and nearly alike, so take local peaks first.
         own, most = pull[wanted], max(ENTERING, len(working) // 2)
         peaks = (own >= pull[wanted - 1]) & (own >= pull[(wanted + 1) % len(pull)])

@@ -8,8 +8,9 @@ The distribution is a sum of Gaussian peaks, of every width and at every place, 
 2. Those widths are upper limits. So narrow the peaks by a range of factors, solve their strengths
    again for each, and average the results by their likelihoods `exp(−χ²/2)`.
 
-A refit adds fresh noise, and multiplies each `h_j` by a random factor, mostly below one. Noise alone
-would show how this one choice of peaks varies, and not how many other choices fit the data as well.
+A refit is to the fitted curve with fresh noise. It also multiplies each `h_j` by a random factor,
+mostly below one: noise alone would show how this one choice of peaks varies, and not how many
+other choices fit the data as well.
 """
 
 from dataclasses import replace
@@ -27,7 +28,7 @@ from distspace.support.arrays import Array
 ALLOWANCE, ALLOWANCE_A_SPIKE = 4.0, {1: 0.3, 2: 0.8}  # by the number of parameters
 NARROWING = np.linspace(0.05, 1.1, 8)
 # The logarithm of a refit's factor on `h_j`: its spread, and the most that all fall together.
-PRICE_SPREAD, PRICE_FALL = 0.4, 3.0
+PRICE_SPREAD, PRICE_FALL = 0.4, 2.0
 SMALL_GAIN = 1.0  # in χ², of the penalised fit; a refit is far less certain than that
 WIDEST = 0.3  # of an axis
 NARROWEST = 0.75  # of the grid's spacing
@@ -173,8 +174,8 @@ class Smoother:
         """The smooth distribution. Its gap is to the closest fit on the grid."""
 
         def weigh(strengths: Array) -> ScaledWeighed:
-            weights, *linear = self._settle(strengths, self.level)
-            return ScaledWeighed(self.grid, self.rows, self.columns, weights, 0, 0, *linear)
+            weights, total, level = self._settle(strengths, self.level)
+            return ScaledWeighed(self.grid, self.rows, self.columns, weights, 0, 0, total, level)
 
         strengths, odds = self._narrow(self.used, self.target, self.factors)
         smooth, closest = weigh(odds @ strengths), weigh(self.closest / self.size)
@@ -187,15 +188,16 @@ class Smoother:
         rows, system, refits = self.rows, self.system.copy(), []
         residuals, gain = rows.y - self.fitted.prediction, SMALL_GAIN * self.variance
         for turn in range(count):
-            level, noise = rows.regress(rows.draw_noise(residuals, len(self.used), rng)[:, None])
-            target = self._project(self.y + rows.flatten(noise)[:, 0])
+            y = self.fitted.prediction + rows.draw_noise(residuals, len(self.used), rng)
+            level, apart = rows.regress(y[:, None])
+            target = self._project(rows.flatten(apart)[:, 0])
             prices = rng.lognormal(-PRICE_FALL * rng.random(), PRICE_SPREAD, len(self.heights))
             system[-1] = self.system[-1] * prices
             used = np.flatnonzero(solve_nonnegative(system, np.append(target, 0), self.used, gain))
             factors = self.factors[turn % 2 % len(self.factors) :: 2]  # the halves take turns
             strengths, odds = self._narrow(used if len(used) else self.used, target, factors)
             drawn = strengths[np.searchsorted(np.cumsum(odds[:-1]), rng.random())]
-            refits.append(self._settle(drawn, self.level + level[:, 0]))
+            refits.append(self._settle(drawn, level[:, 0]))
         weights, totals, baselines = map(np.array, zip(*refits, strict=True))
         return weights, totals, baselines
 
