@@ -64,7 +64,9 @@ def accuracy(options):
 
 
 def coverage(options):
-    header("Truth", "smooth", "Kind", "Peaks", "Weights", "Width", "Density", "Refits over a fit")
+    names = "Weights", "Width", "Up to the mode", "Density", "Refits over a fit", "Median"
+    header("Truth", "smooth", "Kind", "Peaks", *names)
+    fit(draw(0), smooth=True).bootstrap(1)
     smooth = not options.unsmoothed
     for spikes in (False, True):
         found = {kind: [] for kind in KINDS}
@@ -80,15 +82,19 @@ def coverage(options):
             density = problem.mass[shown] / EDGES[1] / mix.components.space.span[0]
             band = np.mean((low <= density) & (density <= high))
             inside = (ends[:, 0] <= truth) & (truth <= ends[:, 1])
+            mode = problem.mass.argmax()
+            low, high = refits.weight_interval(*problem.parameter(EDGES[[0, mode]]))
+            cut = low <= problem.mass[:mode].sum() <= high
             peaks = len(truth) * (len(truth) > 1)  # a lone peak has all the weight
             sums = peaks * inside.mean(), peaks * np.ptp(ends, axis=1).mean()
-            found[problem.kind].append((peaks, *sums, band, one, all_))
+            found[problem.kind].append((peaks, *sums, cut, band, one, all_))
         found["all"] = list(chain(*found.values()))
         for kind, own in found.items():
-            peaks, inside, width, band, one, all_ = np.sum(own, axis=0)
+            peaks, inside, width, cut, band, one, all_ = np.sum(own, axis=0)
             names = "spikes" if spikes else "smooth", smooth, kind, int(peaks)
-            band = "" if spikes else f"{band / len(own):.0%}"
-            row(*names, f"{inside / peaks:.0%}", width / peaks, band, f"{all_ / one:.1f}×")
+            shares = ("", "") if spikes else (f"{part / len(own):.0%}" for part in (cut, band))
+            ratios = all_ / one, np.median([times[-1] / times[-2] for times in own])
+            row(*names, f"{inside / peaks:.0%}", width / peaks, *shares, *ratios)
 
 
 def seeds(options):

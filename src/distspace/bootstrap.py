@@ -121,6 +121,9 @@ class Bootstrap:
     ) -> tuple[float, float]:
         """An interval for the weight within a range, such as the share of one peak.
 
+        It is the fit's own weight, give or take the distance within which `level` of the refits
+        lie.
+
         Parameters
         ----------
         low, high, axes
@@ -131,16 +134,23 @@ class Bootstrap:
         -------
         tuple of two floats
         """
-        weights = self.weights @ self.components.mass_within(low, high, axes)
-        least, most = np.quantile(weights, find_tails(level), method="weibull").clip(0, 1).tolist()
-        return least, most
+        _require_level(level)
+        # Weights that cannot be negative are biased, and percentiles would add that bias again.
+        centre = self.mixture.weight_within(low, high, axes)
+        errors = np.abs(self.weights @ self.components.mass_within(low, high, axes) - centre)
+        reach = float(np.quantile(errors, level, method="weibull"))
+        return max(centre - reach, 0.0), min(centre + reach, 1.0)
 
 
 def find_tails(level: float) -> Array:
     """The two quantiles of an equal-tailed interval."""
+    _require_level(level)
+    return np.array([(1 - level) / 2, (1 + level) / 2])
+
+
+def _require_level(level: float) -> None:
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, not {level}")
-    return np.array([(1 - level) / 2, (1 + level) / 2])
 
 
 def _with_neighbours(components: BasisComponents, rng: np.random.Generator) -> BasisComponents:

@@ -41,7 +41,8 @@ class Curve:
 
     @property
     def given(self) -> list[str]:
-        return [name for name, own in vars(self).items() if own is not None and own is not False]
+        unset = (None, False, np.False_)
+        return [name for name, own in vars(self).items() if all(own is not no for no in unset)]
 
     def prepare(self, model: Model, parts: list[Any], loss: Loss, device: Any) -> Data:
         """The data of `parts`, which are `X`, `y` and the rows' weights."""
