@@ -14,6 +14,7 @@ from distspace.solver.gram import FEW_COLUMNS
 from distspace.solver.iteration import iterate
 from distspace.solver.likelihoods import missing_weight
 from distspace.solver.objective import (
+    THREADED_ENTRIES,
     Objective,
     Shard,
     gradient_and_loss,
@@ -140,9 +141,9 @@ class Newton:
         # On a grid the steepest columns are neighbours and nearly alike: prefer local minima.
         padded = np.concatenate([[np.inf], gradient, [np.inf]])
         minima = np.flatnonzero((score < 0) & (score <= padded[2:]) & (score <= padded[:-2]))
-        if self.constant_hessian:
-            # Its Hessian is kept, so one wide step costs less than several passes. Weight on a
-            # grid tends to move next door, so offer those columns too.
+        if self.constant_hessian and math.prod(self.objective.shape) > THREADED_ENTRIES:
+            # The Hessian is kept, so one wide step costs less than several long passes. Weight on
+            # a grid tends to move next door, so offer those columns too.
             extra = min(max(extra, 2 * min(len(minima), used)), self.count - used - 1)
             beside = (np.convolve(wanted, [1, 0, 1], "same") > 0) & (score < 0)
             minima = np.union1d(minima, np.flatnonzero(beside))

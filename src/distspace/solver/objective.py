@@ -172,8 +172,8 @@ def entries_of(columns: Any) -> int:
 def gradient_and_loss(shard: Shard, rows: slice, weights: Array) -> Array:
     """`Ψᵀ J'(Ψα)`, up to a constant that the simplex ignores, followed by `J[Ψα]`."""
     tile, share = tile_of(shard.columns, rows), shard.share[rows]
-    wide = shard.shape[1] >= FUSED_COLUMNS
-    if wide and type(shard.loss) is Squared and isinstance(tile, RowMajorTile):
+    large = shard.shape[1] >= FUSED_COLUMNS and math.prod(shard.shape) > THREADED_ENTRIES
+    if large and type(shard.loss) is Squared and isinstance(tile, RowMajorTile):
         used = weights.nonzero()[0]
         return tile.least_squares(used, weights[used], shard.y[rows].copy(), share.copy())
     y, prediction, centre = shard.predict(rows, tile, weights)
