@@ -14,6 +14,7 @@ from distspace.solver.gram import FEW_COLUMNS
 from distspace.solver.iteration import iterate
 from distspace.solver.likelihoods import missing_weight
 from distspace.solver.objective import (
+    THREADED_ENTRIES,
     Objective,
     Shard,
     gradient_and_loss,
@@ -140,6 +141,12 @@ class Newton:
         # On a grid the steepest columns are neighbours and nearly alike: prefer local minima.
         padded = np.concatenate([[np.inf], gradient, [np.inf]])
         minima = np.flatnonzero((score < 0) & (score <= padded[2:]) & (score <= padded[:-2]))
+        if self.constant_hessian and math.prod(self.objective.shape) > THREADED_ENTRIES:
+            # The Hessian is kept, so one wide step costs less than several long passes. Weight on
+            # a grid tends to move next door, so offer those columns too.
+            extra = min(max(extra, 2 * min(len(minima), used)), self.count - used - 1)
+            beside = (np.convolve(wanted, [1, 0, 1], "same") > 0) & (score < 0)
+            minima = np.union1d(minima, np.flatnonzero(beside))
         score[minima[np.argsort(score[minima])[: extra * 3 // 4]]] = -np.inf
         wanted[np.argpartition(score, extra)[:extra]] = True
         return wanted
@@ -237,6 +244,14 @@ class Newton:
         if self.likelihoods:  # the gap is a ratio already
             return replace(point, converged=point.gap <= NEGLIGIBLE)
         distances = self.hessian.diagonal()
+        # A huge column's slope is all round-off. With a trace too much weight it is clearly
+        # uphill, where it adds nothing to the gap.
+        huge = (distances * NEGLIGIBLE**2 > abs(point.loss)) & (point.weights[self.working] > 0)
+        if huge.any():
+            weights = point.weights.copy()
+            weights[self.working[huge]] += 1e-12 * np.sqrt(abs(point.loss) / distances[huge])
+            if (nudged := self.evaluate(weights)).converged:
+                return nudged
         if point.gap <= max(NEGLIGIBLE * abs(point.loss), NEGLIGIBLE**4 * distances.min()):
             return point
         alone = self.evaluate(1.0 * (np.arange(self.count) == self.working[distances.argmin()]))
