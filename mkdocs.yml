@@ -19,6 +19,7 @@ nav:
       - distributions.md
       - command-line.md
       - models.md
+      - curves.md
       - pytorch.md
       - weights.md
       - scale.md
@@ -40,6 +41,7 @@ nav:
       - benchmarks/distributions.md
       - benchmarks/paper.md
       - benchmarks/solver.md
+      - benchmarks/inverse.md
       - benchmarks/pytorch.md
       - benchmarks/command-line.md
 

@@ -30,6 +30,13 @@ def waves():
     )
 
 
+FREE = {"total": "free", "baseline": True, "smooth": True}
+
+
+def decays():
+    return ds.FunctionModel(lambda w, X: np.exp(-X / w.T), bounds={"time": (0.1, 10, "log")})
+
+
 def square():
     return ds.FunctionModel(lambda w, X: np.cos(X * w[:, 0]) * np.cos(X * w[:, 1]), [(1, 5)] * 2)
 
@@ -143,6 +150,17 @@ PINNED = {
     "mixing-binomial": Pinned(lambda: ds.npmle(COUNTS, "binomial", trials=12), shrunk),
     "mixing-own": Pinned(
         lambda: ds.npmle(COUNTS, laplace, bounds=[(-1, 11)]), shrunk, lambda: laplace
+    ),
+    "mixing-smooth": Pinned(
+        lambda: ds.npmle(COUNTS - 4.5),
+        lambda own: np.array(own.posterior_interval(COUNTS[:3])),
+        since=2,
+    ),
+    "bootstrap": Pinned(
+        lambda: ds.fit(decays(), T, 3 * np.exp(-T[:, 0]) + ROWS[:30, 0] / 50, **FREE).bootstrap(40),
+        lambda refits: np.array(refits.weight_interval(0.8, 1.2)),
+        decays,
+        since=2,
     ),
     "table-huber": Pinned(table(regressor("huber"), ROWS[:, :2]), intervals),
     "table-quantile": Pinned(table(regressor("quantile"), ROWS[:, 2]), intervals),

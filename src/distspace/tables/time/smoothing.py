@@ -92,7 +92,7 @@ class Smoother:
         own_gram, crossed = own @ self._own, np.column_stack([own @ self._common, own @ z])
         curves, slopes, seasons, extra = [], [], [], self.seasons.shape[1]
         for setting in settings:
-            matrix, reduced = gram + np.eye(len(gram)) * (np.arange(len(gram)) >= size), crossed
+            matrix, reduced = gram + np.diag(noise * (np.arange(len(gram)) >= size)), crossed
             matrix[:size, :size] += self._penalty(setting, len(z), 1e-7)
             if self.count:
                 penalty = self._penalty(setting, len(z) / self.count, noise)
