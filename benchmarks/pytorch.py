@@ -1,4 +1,4 @@
-"""Grown mixtures of networks on Fashion-MNIST, beside Adam, a deep ensemble and MC dropout.
+"""Grown mixtures of networks on Fashion-MNIST, beside Adam and a deep ensemble.
 
     python -m benchmarks.pytorch {mlp,cnn} [--seeds 0 1 2] [--seconds S] [--device cuda]
 
@@ -25,8 +25,7 @@ from examples.fashion_mnist import network as convolutional
 
 TRAINING_ROWS, HELD_OUT_ROWS = 8000, 2000
 BATCH_SIZE, PATIENCE, RATES = 128, 5, (1e-3, 3e-3)
-DROPOUT, PASSES = 0.2, 32
-SECONDS = {"mlp": 15, "cnn": 25}
+SECONDS = {"mlp": 10, "cnn": 20}
 
 
 def perceptron(*sizes):
@@ -35,16 +34,6 @@ def perceptron(*sizes):
 
 
 NETWORKS = {"mlp": lambda: perceptron(784, 128, 128, 10), "cnn": convolutional}
-
-
-def with_dropout(module):
-    """Dropout before every linear layer that follows an activation."""
-    layers = []
-    for layer in module:
-        if isinstance(layer, nn.Linear) and any(isinstance(seen, nn.ReLU) for seen in layers):
-            layers.append(nn.Dropout(DROPOUT))
-        layers.append(layer)
-    return nn.Sequential(*layers)
 
 
 def splits(device, spare):
@@ -73,21 +62,50 @@ def log_loss(modules, rows):
     return float(nll_loss(probabilities(modules, rows[0]).log(), rows[1]))
 
 
-def adam(module, training, held_out, rate, deadline=np.inf):
-    """`module` at its best epoch on the held-out rows, and the seconds that training took."""
+def adam(
+    module,
+    training,
+    held_out,
+    rate,
+    deadline=np.inf,
+    averaged=False,
+    batch_size=BATCH_SIZE,
+    patience=PATIENCE,
+    decay=0.0,
+):
+    """`module` at its best epoch on the held-out rows, and the seconds that training took.
+
+    If `averaged`, its weights are a running mean in which step t counts as t⁴, as in distspace.
+    """
     start, (X, y) = time.perf_counter(), training
-    optimiser = torch.optim.Adam(module.to(X.device).parameters(), rate, fused=True)
+    live = list(module.to(X.device).parameters())
+    optimiser = torch.optim.AdamW(live, rate, weight_decay=decay, fused=True)
+    mean = copy.deepcopy(module) if averaged else module
+    means, steps = list(mean.parameters()), itertools.count()
     best, best_loss, stale = None, np.inf, 0
-    while stale < PATIENCE and (best is None or time.perf_counter() < deadline):
+    while stale < patience and (best is None or time.perf_counter() < deadline):
         module.train()
-        for batch in torch.randperm(len(X)).split(BATCH_SIZE):
+        for batch in torch.randperm(len(X)).split(batch_size):
             optimiser.zero_grad()
             cross_entropy(module(X[batch]), y[batch]).backward()
             optimiser.step()
-        loss, stale = log_loss([module.eval()], held_out), stale + 1
+            if averaged:
+                with torch.no_grad():
+                    torch._foreach_lerp_(means, live, 5 / (next(steps) + 5))
+        loss, stale = log_loss([mean.eval()], held_out), stale + 1
         if loss < best_loss:
-            best, best_loss, stale = copy.deepcopy(module), loss, 0
+            best, best_loss, stale = copy.deepcopy(mean), loss, 0
     return best, time.perf_counter() - start
+
+
+def ensemble(first, member, spent, seconds, held_out):
+    """`first`, which took `spent`, and more of `member(deadline)`; and the seconds of them all."""
+    members, start = [first], time.perf_counter() - spent
+    while time.perf_counter() < start + seconds:
+        members.append(member(start + seconds))
+    spent = time.perf_counter() - start
+    # The last member was cut short, so it stays only if it helps.
+    return min(members, members[:-1] or members, key=lambda some: log_loss(some, held_out)), spent
 
 
 def tempered(modules, held_out, X):
@@ -117,24 +135,19 @@ def compare(make, seed, seconds, training, held_out, X):
     """For each method: its name, its probabilities on `X`, its training time and its networks."""
     torch.manual_seed(seed)
     module = make()
-    singles = {rate: adam(copy.deepcopy(module), training, held_out, rate) for rate in RATES}
-    rate = min(RATES, key=lambda rate: log_loss([singles[rate][0]], held_out))
-    single, single_time = singles[rate]  # choosing the rate is not charged
-    yield "Adam, early stopping", probabilities([single], X), single_time, 1
-
-    dropping, spent = adam(with_dropout(copy.deepcopy(module)), training, held_out, rate)
-    yield "MC dropout", probabilities([dropping.train()] * PASSES, X), spent, PASSES
-
     mix, ours = grown(module, "log_score", seed, training, held_out, max_seconds=seconds)
+    for name, averaged in (("Adam, early stopping", False), ("Adam, averaged weights", True)):
+        data = training, held_out
+        singles = {r: adam(copy.deepcopy(module), *data, r, averaged=averaged) for r in RATES}
+        rate = min(RATES, key=lambda rate: log_loss([singles[rate][0]], held_out))
+        single, spent = singles[rate]  # choosing the rate is not charged
+        yield name, probabilities([single], X), spent, 1
 
-    members, start = [single], time.perf_counter() - single_time
-    while time.perf_counter() < start + ours:
-        members.append(adam(make(), training, held_out, rate, start + ours)[0])
-    spent = time.perf_counter() - start
-    # The last member was cut short, so it stays only if it helps.
-    members = min(members, members[:-1] or members, key=lambda some: log_loss(some, held_out))
-    yield "Deep ensemble", probabilities(members, X), spent, len(members)
-    yield "Deep ensemble, tempered", tempered(members, held_out, X), spent, len(members)
+    def member(deadline):
+        return adam(make(), training, held_out, rate, deadline, averaged=True)[0]
+
+    members, spent = ensemble(single, member, spent, 2 * ours, held_out)
+    yield "An ensemble, twice the time", tempered(members, held_out, X), spent, len(members)
 
     alone = mix.components.take(np.log(mix.components.columns(mix.rows.X)).mean(0).argmax()[None])
     yield "distspace, its best component", alone.columns(X)[:, 0], np.nan, alone.draws.sum()
@@ -152,6 +165,17 @@ def averaging(make, seed, training, held_out, X):
             mean.softmax(1) if loss == "softmax" else mean,
             spent,
             mix.components.draws.sum(),
+        )
+
+
+def report(results):
+    print("| Method | Log-loss | Accuracy | Calibration error | Training, s | Forward passes |")
+    print("|---|---|---|---|---|---|")
+    for name, rows in results.items():
+        mean, spread = np.mean(rows, axis=0), np.std(rows, axis=0, ddof=len(rows) > 1)
+        print(
+            f"| {name} | {mean[0]:.4f} ± {spread[0]:.4f} | {mean[1]:.1%} ± {100 * spread[1]:.1f} "
+            f"| {mean[2]:.3f} ± {spread[2]:.3f} | {mean[3]:.1f} | {mean[4]:.0f} |"
         )
 
 
@@ -177,14 +201,7 @@ def main():
         for name, predicted, *costs in runs:
             results[name].append((*scores(predicted, y), *costs))
             print(f"seed {seed}, {name}:", *np.round(results[name][-1], 4), flush=True)
-    print("| Method | Log-loss | Accuracy | Calibration error | Training, s | Forward passes |")
-    print("|---|---|---|---|---|---|")
-    for name, rows in results.items():
-        mean, spread = np.mean(rows, axis=0), np.std(rows, axis=0, ddof=len(rows) > 1)
-        print(
-            f"| {name} | {mean[0]:.4f} ± {spread[0]:.4f} | {mean[1]:.1%} ± {100 * spread[1]:.1f} "
-            f"| {mean[2]:.3f} ± {spread[2]:.3f} | {mean[3]:.1f} | {mean[4]:.0f} |"
-        )
+    report(results)
 
 
 if __name__ == "__main__":

@@ -22,9 +22,26 @@ from torch.utils import data
 import distspace as ds
 from benchmarks.measuring import clocked, header, row, tenfold
 from benchmarks.pytorch import perceptron
-from benchmarks.pytorch_columns import Recurrent, wide
 
 BATCH_SIZE, ROWS, HELD_OUT_ROWS = 128, 4096, 512
+
+
+class Recurrent(nn.Module):
+    def __init__(self, outputs):
+        super().__init__()
+        self.cell, self.last = nn.GRU(4, 16, batch_first=True), nn.Linear(16, outputs)
+
+    def forward(self, x):
+        return self.last(self.cell(x)[0][:, -1])
+
+
+def wide():
+    return nn.Sequential(
+        *(nn.Conv2d(3, 32, 3, 2, 1), nn.BatchNorm2d(32), nn.ReLU()),
+        *(nn.Conv2d(32, 64, 3, 2, 1), nn.BatchNorm2d(64), nn.ReLU()),
+        *(nn.Conv2d(64, 128, 3, 2, 1), nn.ReLU(), nn.AdaptiveAvgPool2d(1)),
+        *(nn.Flatten(), nn.Linear(128, 10)),
+    )
 
 
 def embedded():
@@ -77,7 +94,7 @@ def adam(module, X, y, steps):
 
 
 def grow(module, X, y, steps, **options):
-    model = ds.TorchModel(module, steps=steps)
+    model = ds.TorchModel(module, learning_rate=1e-3, batch_size=BATCH_SIZE, steps=steps)
     return ds.fit(model, X, y, loss="log_score", max_steps=1, random_state=0, **options)
 
 

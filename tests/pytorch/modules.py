@@ -1,10 +1,12 @@
 """Small modules of many kinds, data for them, and the plain loop that they are checked against."""
 
-import copy
-
 import numpy as np
 import torch
 from torch import nn
+
+import distspace as ds
+from distspace.models.pytorch.inputs import as_inputs
+from distspace.models.pytorch.network import copy_module
 
 
 class Custom(nn.Module):
@@ -120,6 +122,11 @@ def classes(rows=300, seed=0):
     return X, (X[:, :3] + 0.3 * X[:, 3:] * X[:, 1:]).argmax(1)
 
 
+def profile_of(module, X, parameters=None):
+    model = ds.TorchModel(module, parameters)
+    return model.network.profile(as_inputs(X)[0].example, model.recipe.names, torch.device("cpu"))
+
+
 def varied(model):
     """A basis of every kind of component."""
     return model.basis(gaussian=[0.1, 0.3], dropconnect=0.2, dropout=0.3, draws=3)
@@ -127,7 +134,7 @@ def varied(model):
 
 @torch.no_grad()
 def plain_outputs(module, states, X):
-    module, outputs = copy.deepcopy(module).eval(), []
+    module, outputs = copy_module(module).eval(), []
     for state in states:
         module.load_state_dict(state)
         outputs.append(module(X.clone()))

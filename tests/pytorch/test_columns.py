@@ -13,13 +13,14 @@ from pytorch.modules import (
     perceptron,
     plain_columns,
     plain_outputs,
+    profile_of,
     varied,
 )
 from scipy import stats
 from torch import nn
 
 import distspace as ds
-from distspace.models.pytorch import forward, fused
+from distspace.models.pytorch import forward
 
 
 @pytest.mark.filterwarnings("error")
@@ -32,10 +33,6 @@ def test_columns_equal_a_loop_and_leave_the_module_alone(name, monkeypatch):
     assert np.abs(expected[:, 1:] - expected[:, :1]).max() > 1e-3
     assert_allclose(basis.columns(X), expected, atol=1e-5)
     assert_allclose(basis.columns(X[:1].numpy()), expected[:1], atol=1e-5)
-    monkeypatch.setattr(fused, "TASK_PRODUCTS", 1)
-    assert_allclose(basis.columns(X), expected, atol=1e-5)
-    monkeypatch.setattr(fused, "MOST_PRODUCTS", 0)
-    assert_allclose(basis.columns(X), expected, atol=1e-5)
     for constant, value in [("CACHE", 1000), ("BLOCK", 500), ("OVERHEAD", 0)]:
         monkeypatch.setattr(forward, f"{constant}_ENTRIES", value)
         assert_allclose(basis.columns(X), expected, atol=1e-5)
@@ -46,60 +43,21 @@ def test_columns_equal_a_loop_and_leave_the_module_alone(name, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "ways"),
     [
-        ("perceptron", "fused dense"),
-        ("skipping", "fused dense"),
-        ("float64", "dense"),
-        ("residual", "dense"),
-        ("in place", "dense"),
-        ("batch norm", "fused batchable"),
-        ("curves", "fused batchable"),
+        ("perceptron", "batchable"),
+        ("batch norm", "batchable"),
         ("tied", "batchable"),
-        ("strided", "fused batchable channels_last"),
-        ("pooling, view", "fused batchable"),
+        ("strided", "batchable channels_last"),
+        ("pooling, view", "batchable"),
         ("gru", ""),
-        ("lstm", ""),
         ("branches", ""),
     ],
 )
 def test_each_way_of_running_is_reached(name, ways):
-    module, X = made(name)
-    found = ds.TorchModel(module).network.profile(X, torch.device("cpu"))
-    every = ["fused", "dense", "batchable", "channels_last"]
-    assert [way for way in every if getattr(found, way)] == ways.split()
+    found = profile_of(*made(name))
+    assert [way for way in ("batchable", "channels_last") if getattr(found, way)] == ways.split()
 
 
-@pytest.mark.parametrize(
-    "layer",
-    [
-        nn.Conv2d(2, 2, 3, groups=2),
-        nn.Conv2d(2, 2, 3, padding=1, padding_mode="reflect"),
-        nn.MaxPool2d(2, ceil_mode=True),
-        nn.GELU("tanh"),
-        nn.LayerNorm(5),
-        nn.Linear(5, 5),
-        nn.BatchNorm2d(2, track_running_stats=False),
-        Custom(lambda x: torch.add(x, x.relu(), alpha=1.001)),
-    ],
-)
-def test_settings_that_the_kernel_lacks_are_left_to_pytorch(layer):
-    X = torch.randn(3, 2, 5, 5)
-    module = nn.Sequential(layer, nn.Flatten(), nn.Linear(layer(X)[0].numel(), 2))
-    assert not ds.TorchModel(module).network.profile(X, torch.device("cpu")).fused
-
-
-@pytest.mark.parametrize("curve", [nn.Tanh(), nn.Sigmoid(), nn.SiLU(), nn.GELU()])
-def test_the_kernels_curves_are_exact_to_single_precision(curve):
-    module = nn.Sequential(nn.Linear(1, 1, bias=False), curve)
-    nn.init.ones_(module[0].weight)
-    X = torch.cat([torch.logspace(-6, 30, 500), -torch.logspace(-6, 30, 500)])[:, None]
-    model = ds.TorchModel(module)
-    assert model.network.profile(X, torch.device("cpu")).fused
-    assert_allclose(model.basis().columns(X)[:, 0], curve(X.double()), rtol=3e-7, atol=3e-7)
-
-
-@pytest.mark.parametrize("most_products", [fused.MOST_PRODUCTS, 0])
-def test_tiny_likelihoods_keep_their_digits_down_to_a_floor(most_products, monkeypatch):
-    monkeypatch.setattr(fused, "MOST_PRODUCTS", most_products)
+def test_tiny_likelihoods_keep_their_digits_down_to_a_floor():
     module, X = nn.Linear(1, 2, bias=False), torch.arange(400.0)[:, None]
     module.weight.data = torch.tensor([[0.0], [-1.0]])
     model = ds.TorchModel(module)

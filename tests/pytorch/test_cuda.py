@@ -22,7 +22,8 @@ TOLERANCE = 5e-3  # cuDNN computes in TF32 by default
 
 
 def grown(module, *data, steps=120, rounds=2, loss="log_score", **options):
-    model = ds.TorchModel(module, device="cuda", steps=steps, learning_rate=0.03, **options)
+    options |= {"steps": steps, "learning_rate": 0.03, "batch_size": 128}
+    model = ds.TorchModel(module, device="cuda", **options)
     return ds.fit(model, *data, loss=loss, max_steps=rounds, random_state=0)
 
 
@@ -102,6 +103,19 @@ def test_graphs_are_given_up_when_the_module_changes_its_calls(first, count, rep
 
     assert grown(Custom(scheduled, perceptron()), *classes(), steps=150, rounds=1).loss < 0.4
     assert len(replays) == count
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+@pytest.mark.parametrize("parameters", ["4", ["2", "4"]])
+def test_a_frozen_part_and_the_defaults(parameters, bf16):
+    torch.manual_seed(0)
+    module, (X, y) = nn.Sequential(*perceptron(32, 32), nn.ReLU(), nn.Linear(32, 3)), classes()
+    model = ds.TorchModel(module, parameters, device="cuda", bf16=bf16)
+    mix = ds.fit(model, {"input": X}, y, loss="log_score", max_steps=1, random_state=0)
+    assert mix.rows.X.cache is not None
+    assert mix.loss < 0.5
+    converted = mix.to_torch()(X.cuda()).numpy(force=True)
+    assert np.abs(converted - mix.predict(X)).mean() < (0.05 if bf16 else TOLERANCE)
 
 
 def test_loaders_give_what_tensors_give():

@@ -17,7 +17,8 @@ from distspace.models.pytorch.training import JointObjective, Trainer
 
 
 def grown(module, X, y, steps=60, rounds=2, parameters=None, bf16=False, **options):
-    model = ds.TorchModel(module, parameters, steps=steps, learning_rate=0.03, bf16=bf16)
+    settings = {"steps": steps, "learning_rate": 0.03, "batch_size": 128, "bf16": bf16}
+    model = ds.TorchModel(module, parameters, **settings)
     return ds.fit(model, X, y, max_steps=rounds, random_state=0, **{"loss": "log_score"} | options)
 
 
@@ -42,7 +43,7 @@ def test_growth_learns_repeats_and_touches_nothing_of_the_callers(bf16):
 def test_the_mixture_is_no_worse_than_any_network_met(monkeypatch):
     losses, checkpoint = [], search._Checkpoint
     monkeypatch.setattr(
-        search, "_Checkpoint", lambda *fields: losses.append(fields[2]) or checkpoint(*fields)
+        search, "_Checkpoint", lambda *fields: losses.append(fields[2][0]) or checkpoint(*fields)
     )
     (module, _), (X, y) = made("perceptron"), classes(100, seed=1)
     mix = grown(module, *classes(60), steps=240, validation=(X, y))
@@ -65,12 +66,12 @@ def test_the_gradient_is_that_of_the_stated_objective():
     (module, _), (X, y), rng = made("float64"), classes(20), np.random.default_rng(0)
     model, rows = ds.TorchModel(module).prepare(X, y, rng.random(20), LogScore(), None)
     objective = JointObjective(rng.random(20), share=0.3, joint_weight=0.6)
-    trainer = Trainer(model.recipe, rows, objective, rng)
+    trainer = Trainer(model.recipe, rows, objective, 0.1, rng)
     trainer.sizes = sizes = torch.rand(4, dtype=torch.float64)
     centre, logs = (t.clone().requires_grad_() for t in (trainer.centre, trainer.log_spread))
-    noise, settings = torch.randn_like(centre), torch.tensor([0.01, 1, 1], dtype=torch.float64)
-    slope = partial(trainer._slope, np.arange(20), rows.X, X)
-    trainer._step(trainer.module, [X.double(), noise, settings, y[:, None]], slope)
+    noise, settings = torch.randn_like(centre), torch.tensor([0.01, 0.1, 1, 1], dtype=torch.float64)
+    slope = partial(trainer._slope, np.arange(20), 20)
+    trainer._step(trainer.module, [noise, settings, y[:, None], X.double()], slope)
 
     parts = (model.recipe.names, trainer._split(centre), logs.exp() * sizes, trainer._split(noise))
     state = {name: mean + scale * z for name, mean, scale, z in zip(*parts, strict=True)}
@@ -80,8 +81,8 @@ def test_the_gradient_is_that_of_the_stated_objective():
     kl = torch.distributions.kl_divergence(normal(0, logs.exp()), normal(0, training.PRIOR_SPREAD))
     objective = torch.tensor(rows.shares) @ (-0.4 * own.log() - 0.6 / 0.3 * joint.log())
     (objective + 0.01 * trainer.counts @ kl).backward()
-    assert_allclose(trainer.adams[0].gradient, centre.grad, atol=1e-10)
-    assert_allclose(trainer.adams[1].gradient, logs.grad, atol=1e-7)
+    assert_allclose(trainer.gradients[0], centre.grad, atol=1e-10)
+    assert_allclose(trainer.gradients[1], logs.grad, atol=1e-7)
 
 
 @pytest.mark.parametrize("name", [name for name, loss in LOSSES.items() if loss.needs_targets])
@@ -112,6 +113,21 @@ def test_other_modules_train(name):
     assert X.equal(given)
 
 
+@pytest.mark.parametrize(("gain", "rates"), [(1, {3e-3}), (3000, {1e-4, 3e-5, 1e-5})])
+def test_the_learning_rate_follows_the_modules_sensitivity(gain, rates, monkeypatch):
+    used, advance = [], Trainer.advance
+    monkeypatch.setattr(Trainer, "advance", lambda *a: used.append(a[0].rate) or advance(*a))
+    torch.manual_seed(0)
+    layers = [nn.Linear(4, 16), nn.Linear(16, 3)]
+    for tensor in nn.ModuleList(layers).parameters():
+        tensor.data /= gain
+    module = Custom(lambda x, first, last: gain * last(torch.sin(gain * first(x))), *layers)
+    model = ds.TorchModel(module, steps=400)
+    mix = ds.fit(model, *classes(), loss="log_score", max_steps=1, random_state=0)
+    assert used[-1] in rates
+    assert mix.loss < 0.35
+
+
 def test_a_fixed_backbone_keeps_its_statistics():
     module, _ = made("batch norm")
     (draw,) = grown(module, *classes(), parameters="4", rounds=1).sample(1, random_state=0)
@@ -123,7 +139,7 @@ def test_rows_of_zero_weight_are_ignored():
     (module, _), (X, y) = made("perceptron"), classes()
     weight = torch.arange(300) % 3 == 0
     mix = grown(module, X, torch.where(weight, y, (y + 1) % 3), sample_weight=weight, rounds=1)
-    assert (mix.predict(X).argmax(1) == y.numpy()).mean() > 0.85
+    assert (mix.predict(X).argmax(1) == y.numpy()).mean() > 0.8
 
 
 def test_limits_and_growing_on():

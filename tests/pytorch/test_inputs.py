@@ -3,6 +3,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from pytorch.modules import Custom, classes, made, perceptron
+from sklearn.metrics import log_loss
 from torch import nn
 from torch.utils import data
 
@@ -18,6 +19,11 @@ class Stream(data.IterableDataset):
         return iter(PAIRS)
 
 
+class Reversed(data.Sampler):
+    def __iter__(self):
+        return iter(torch.arange(100).flip(0).split(30))
+
+
 def fitted(X, y=None, module=None, **options):
     model = ds.TorchModel(module or made("perceptron")[0], steps=10, batch_size=32)
     return ds.fit(model, X, y, max_steps=1, random_state=0, **{"loss": "log_score"} | options)
@@ -30,6 +36,16 @@ def fitted(X, y=None, module=None, **options):
         data.DataLoader(PAIRS, 7, shuffle=True, drop_last=True),
         data.DataLoader(PAIRS * 2, 7, sampler=data.SubsetRandomSampler(range(100, 200))),
         data.DataLoader(PAIRS, batch_sampler=[range(60), range(60, 100)]),
+        data.DataLoader(PAIRS, 7, sampler=data.DistributedSampler(PAIRS, 1, 0)),
+        data.DataLoader(PAIRS, batch_sampler=data.BatchSampler(data.RandomSampler(X), 7, True)),
+        data.DataLoader(
+            data.TensorDataset(X, Y),
+            None,
+            sampler=data.BatchSampler(data.RandomSampler(X), 7, True),
+        ),
+        data.DataLoader(PAIRS, batch_sampler=Reversed()),
+        data.DataLoader(list(zip(X.split(9), Y.split(9), strict=True)), None, shuffle=True),
+        data.DataLoader([{"input": x, "label": y} for x, y in PAIRS], 7, shuffle=True),
         data.DataLoader(Stream(), 7),
         data.DataLoader([(X[:60], Y[:60]), (X[60:], Y[60:])], batch_size=None),
         data.TensorDataset(X, Y),
@@ -65,6 +81,14 @@ def test_a_loader_is_streamed_and_may_pad(monkeypatch):
     assert max(sizes) <= 50
 
 
+@pytest.mark.filterwarnings("error")
+def test_probabilities_sum_to_one_in_double_precision():
+    mix = fitted(X, Y)
+    for probabilities in (mix.predict(X), mix.predict(X, draws=7)):
+        assert_allclose(probabilities.sum(1), 1, atol=1e-12)
+        log_loss(Y, probabilities)
+
+
 def with_nan(row):
     return X.index_fill(0, torch.tensor(row), torch.nan)
 
@@ -86,7 +110,7 @@ def mixed(pairs):
         ((X, X), {"loss": "squared"}, r"shape \(100, 4\), but each prediction has shape \(3,\)"),
         ((X,), {}, "needs class numbers"),
         ((X,), {"loss": "squared"}, "needs y"),
-        (((X, X), Y), {}, "takes one input"),
+        (((X, X), Y), {}, "takes 2 positional arguments but 3"),
         ((X.numpy().astype(str), Y), {}, "real numbers"),
         ((with_nan(17), Y), {"validation": (X, Y)}, "row 17: that row of X is not finite"),
         ((X, Y), {"validation": (with_nan(9), Y)}, "row 9: that row of X is not finite"),
@@ -99,7 +123,10 @@ def mixed(pairs):
         ((X, Y), {"device": "cuda:99"}, "CUDA devices"),
         ((X, Y), {"basis": ds.Basis.grid([(0, 1)], 2)}, "TorchModel.basis"),
         ((data.DataLoader(PAIRS), Y), {}, "y must not be given"),
-        ((data.DataLoader([{"x": X[0]}]),), {}, r"pair \(x, y\), not \(dict\)"),
+        ((data.DataLoader([{"input": X[0], "id": "a"}]),), {}, r"X\['id'\] must hold real numbers"),
+        (({"input": X, "mask": X[:5]}, Y), {}, "equally many rows"),
+        (({"input": [[1.0], [1.0, 2.0]]}, Y[:2]), {}, "differ in length; pad them"),
+        (({"input": X, "labels": Y}, Y), {}, "y must not be given"),
         ((data.DataLoader(PAIRS, sampler=[0, 1, 1]),), {}, "repeats rows"),
         ((data.DataLoader(PAIRS, 10, collate_fn=mixed),), {}, "targets change"),
     ],

@@ -57,7 +57,7 @@ class Saved:
             raise ValueError(f"its table was not fitted by a {self.estimator!r}")
 
 
-def save(fitted: Any, path: str | os.PathLike[str]) -> None:
+def save(fitted: Any, path: str | os.PathLike[str], *, frozen: bool = True) -> None:
     """Write a model file, whole or not at all.
 
     It holds no code: a model or a loss of your own is left out, and must be given again to `load`.
@@ -68,6 +68,9 @@ def save(fitted: Any, path: str | os.PathLike[str]) -> None:
         What to write.
     path : str or path
         Any earlier file there is replaced.
+    frozen : bool, default True
+        Include a `TorchModel`'s frozen parameters. Without them, `load` needs a module that has
+        the same ones, and checks that it does.
 
     Returns
     -------
@@ -90,9 +93,9 @@ def save(fitted: Any, path: str | os.PathLike[str]) -> None:
         # The user's loss stays, since `load` is given it in any case.
         given = fitted.get_params(deep=False).items()
         parameters = {key: value for key, value in given if key == "loss" or can_pack(value)}
-        write_model(Saved(fitted.fitted_.for_saving(), name, parameters), Path(path))
+        write_model(Saved(fitted.fitted_.for_saving(), name, parameters), Path(path), frozen)
     elif type(fitted) in STORED_CLASSES.values():
-        write_model(Saved(fitted), Path(path))
+        write_model(Saved(fitted), Path(path), frozen)
     else:
         raise TypeError(
             f"cannot save a {name}: a model file holds a Mixture, a mixing distribution, "
@@ -138,9 +141,9 @@ def load(path: str | os.PathLike[str], model: Any = None, loss: Loss | None = No
     return estimator
 
 
-def write_model(saved: Saved, path: Path) -> None:
+def write_model(saved: Saved, path: Path, frozen: bool = True) -> None:
     """Write the file, whole or not at all."""
-    packer = Packer(getattr(getattr(saved.fitted, "mixture", saved.fitted), "code", ()))
+    packer = Packer(getattr(getattr(saved.fitted, "mixture", saved.fitted), "code", ()), frozen)
     content = vars(saved) if saved.estimator else {"fitted": saved.fitted}
     data = file_bytes({key: packer.pack(value) for key, value in content.items()}, packer.arrays)
     with replacing(path) as file:

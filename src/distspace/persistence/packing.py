@@ -47,8 +47,9 @@ def _stored_fields(cls: Any) -> dict[str, Any]:
 class Packer:
     """Packs values, gathering their arrays in `arrays`. The user's `code` is numbered in order."""
 
-    def __init__(self, code: Sequence[Any] = ()) -> None:
+    def __init__(self, code: Sequence[Any] = (), frozen: bool = True) -> None:
         self.arrays: dict[str, Array] = {}
+        self._frozen = frozen
         self._tags = {cls: tag for tag, cls in STORED_CLASSES.items()}
         self._seen: dict[str, dict[int, tuple[int, Any]]] = {"array": {}, "model": {}, "loss": {}}
         for model in code:
@@ -67,6 +68,8 @@ class Packer:
             return {"supplied": "model", "number": self._number("model", value)}
         cls: type = type(value)
         if cls in self._tags:
+            if not self._frozen and hasattr(value, "without_frozen"):
+                value = value.without_frozen()
             fields = {name: self.pack(getattr(value, name)) for name in _stored_fields(cls)}
             return {"class": self._tags[cls], "fields": fields}
         match value:

@@ -1,19 +1,22 @@
 """Distributions over a module's parameters: points, Gaussians and masks around some centres."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from distspace.models.components import Components
-from distspace.models.pytorch.export import Averaged
+from distspace.models.pytorch.batches import sent
+from distspace.models.pytorch.calls import part_named
+from distspace.models.pytorch.export import Averaged, Family
 from distspace.models.pytorch.forward import Draws, Forward, Link
-from distspace.models.pytorch.inputs import as_inputs, sent, to_numpy
-from distspace.models.pytorch.network import Network, State
+from distspace.models.pytorch.inputs import Inputs, as_inputs
+from distspace.models.pytorch.network import Network, State, copy_module, to_stored
 from distspace.models.pytorch.noise import Kind, perturb
 from distspace.support.arrays import Array, require_array, require_indices
 from distspace.support.stored import stored
@@ -42,6 +45,10 @@ class Networks(Components):
     scales: Array  # (components, parameter tensors): standard deviations, or rates of dropping
     seeds: Array
     draws: Array
+    arity: int = 1  # how many inputs the module was fitted on
+    picks_output: bool = False  # whether a function of the user's picks the module's output
+    skipped: tuple[str, ...] = ()  # the submodules that precede the first varying parameter
+    digest: str = ""  # stands for `fixed`, in a file that leaves those out
     # Where to run, if not on the model's own device.
     device: torch.device | None = field(default=None, metadata={"stored": False})
 
@@ -52,7 +59,10 @@ class Networks(Components):
             raise ValueError(
                 f"model must be a TorchModel or a module, not a {type(model).__name__}"
             )
-        object.__setattr__(self, "model", network)
+        if self.picks_output and network.caller.output is None:
+            raise ValueError(
+                "it was fitted with output=; give model=TorchModel(module, output=...)"
+            )
         require_array("centres", self.centres, np.int64, (None,))
         if not len(self) or not self.parameters:
             raise ValueError("networks need a component, and a parameter that varies")
@@ -65,17 +75,34 @@ class Networks(Components):
         require_indices("draws", self.draws, MOST_DRAWS + 1, 1)
         if (self.scales < 0).any() or (self.scales[self.kinds > Kind.GAUSSIAN] >= 1).any():
             raise ValueError("scales must be non-negative, and rates of dropping below one")
+        frozen = network.parameters.keys() - self.parameters.keys()
+        fixed = {name: network.arrays[name] for name in frozen} if self.digest else self.fixed
         found = [(name, a.shape) for name, a in (self.parameters | self.buffers).items()]
-        found += [(name, (stacked, *a.shape)) for name, a in self.fixed.items()]
-        wanted = [
-            (n, (stacked, *t.shape)) for n, t in (network.parameters | network.buffers).items()
-        ]
+        found += [(name, (stacked, *a.shape)) for name, a in fixed.items()]
+        wanted = [(name, (stacked, *a.shape)) for name, a in network.arrays.items()]
         if sorted(found) != sorted(wanted):
             only = [
                 {name: shape[1:] for name, shape in these if (name, shape) not in those}
-                for these, those in ((found, wanted), (wanted, found))
+                for these, those in ((found, set(wanted)), (wanted, set(found)))
             ]
             raise ValueError(f"the networks have {only[0]} where the module has {only[1]}")
+        if self.digest and self.digest != network.digest(self.parameters):
+            raise ValueError(
+                "it leaves the frozen parameters out, and the module's are not those that it was "
+                "fitted with"
+            )
+        if not all(_same(network.arrays[name], values) for name, values in fixed.items()):
+            network = network.holding(fixed | {n: a[0, ...] for n, a in self.buffers.items()})
+        # The frozen parameters stand once in memory, in the network.
+        fixed = {name: network.arrays[name] for name in network.parameters if name in fixed}
+        for name, value in (("model", network), ("fixed", fixed), ("digest", "")):
+            object.__setattr__(self, name, value)
+
+    def without_frozen(self) -> Self:
+        """A copy to be saved, which has a checksum in place of the frozen parameters."""
+        light = copy.copy(self)
+        vars(light).update(fixed={}, digest=self.model.digest(self.parameters))
+        return light
 
     @classmethod
     def points(
@@ -84,7 +111,7 @@ class Networks(Components):
         """A point mass at each of `states`, which hold the parameters `names` and the buffers."""
 
         def stacked(name: str) -> Array:
-            return np.stack([to_numpy(state[name]) for state in states])
+            return np.stack([to_stored(state[name]) for state in states])
 
         count = len(states)
         return cls(
@@ -92,12 +119,13 @@ class Networks(Components):
             "identity",
             parameters={name: stacked(name) for name in names},
             buffers={name: stacked(name) for name in network.buffers},
-            fixed={n: to_numpy(t) for n, t in network.parameters.items() if n not in names},
+            fixed={n: network.arrays[n] for n in network.parameters if n not in names},
             centres=np.arange(count),
             kinds=np.full(count, Kind.POINT.value),
             scales=np.zeros((count, len(names))),
             seeds=seeds,
             draws=np.ones(count, np.int64),
+            picks_output=network.caller.output is not None,
         )
 
     def add_noisy(self, like: Array, kind: Kind, scales: Array, seeds: Array, draws: int) -> Self:
@@ -164,41 +192,55 @@ class Networks(Components):
     def state_dicts(self, owners: Array, numbers: Array) -> list[State]:
         """Draw `numbers[j]` of component `owners[j]`, each as the module's state dict."""
         stacked = self._drawn(owners, numbers)
-        fixed = {name: tensor.clone() for name, tensor in self._fixed.items()}
+        given = (self.model.parameters | self.model.buffers).items()
+        fixed = {name: t.to(self._device, copy=True) for name, t in given if name not in stacked}
         states = ({name: t[j] for name, t in stacked.items()} | fixed for j in range(len(owners)))
         return [{key: state[name] for key, name in self.model.aliases.items()} for state in states]
 
     def evaluate(self, draws: list[State], X: Any) -> Array:
         def make(group: slice) -> State:
             return {
-                name: torch.stack([self._placed(state[name]) for state in draws[group]])
-                for name in self._stacked
+                name: torch.stack([torch.as_tensor(state[name]).to(like) for state in draws[group]])
+                for name, like in self._stacked.items()
             }
 
-        return self._run(Draws(make, self._fixed, np.arange(len(draws)), np.ones(len(draws))), X)
+        return self._run(make, np.arange(len(draws)), np.ones(len(draws)), X)
 
     def to_torch(self, weights: Array) -> nn.Module:
-        """The mean as a module in evaluation mode, with one copy of the user's for each draw."""
+        """The mean as a module in evaluation mode, whose members share all that is frozen."""
         owners, numbers = self._every_draw()
-        members = [self.model.copy(self._device, s) for s in self.state_dicts(owners, numbers)]
-        shares = self._placed((weights / self.draws)[owners])
-        return Averaged(members, shares, self.link == "softmax").eval()
+        with torch.inference_mode(False), torch.no_grad():
+            base, members = copy_module(self.model.module).to(self._device), []
+            shared = {id(t): t for name, t in _tensors(base).items() if name not in self._stacked}
+            for at in range(len(owners)):
+                members.append(copy_module(base, shared).to(self._device))
+                own = _tensors(members[-1])
+                for name, values in self._drawn(owners[at, None], numbers[at, None]).items():
+                    own[name].copy_(values[0])
+        shares = sent((weights / self.draws)[owners], self._device, self.model.dtype)
+        skipped = self.skipped if self._shares_prefix and self.model.cache else ()
+        family = Family(len(members), self.model.caller, list(self.fixed), skipped)
+        return Averaged(members, shares, self.link == "softmax", [family]).eval()
 
     @property
     def _device(self) -> torch.device:
         return self.device or self.model.device
 
-    def _placed(self, values: Any) -> Tensor:
-        placed: Tensor = self.model.placed(torch.as_tensor(values), self._device)
-        return placed
-
     @cached_property
     def _stacked(self) -> State:
-        return {name: self._placed(a) for name, a in (self.parameters | self.buffers).items()}
+        """The tensors in which a centre may differ from the module."""
+        given = self.model.arrays
+        changed = {n: a for n, a in self.buffers.items() if not all(_same(given[n], b) for b in a)}
+        stacked = self.parameters | changed
+        return {name: self.model.restored(name, a, self._device) for name, a in stacked.items()}
 
     @cached_property
-    def _fixed(self) -> State:
-        return {name: self._placed(values) for name, values in self.fixed.items()}
+    def _shares_prefix(self) -> bool:
+        """Whether every buffer that differs belongs to a layer which has a varying parameter."""
+        layers = {name.rpartition(".")[0] for name in self._stacked if name in self.buffers}
+        return layers <= {name.rpartition(".")[0] for name in self.parameters} and not any(
+            list(part_named(self.model.module, name).children()) for name in layers
+        )
 
     def _every_draw(self) -> tuple[Array, Array]:
         owners = np.repeat(np.arange(len(self)), self.draws)
@@ -214,16 +256,33 @@ class Networks(Components):
             if (kind := Kind(self.kinds[own[0]])) != Kind.POINT:
                 means = [state[name][run] for name in self.parameters]
                 perturb(means, kind, self.scales[own], self.seeds[own], numbers[run])
+        for name in self.parameters.keys() & self.model.signed:
+            signs = self._stacked[name].diagonal(0, -2, -1).index_select(0, centres)
+            state[name].diagonal(0, -2, -1).copy_(signs)
         return state
 
     def _sums(self, owners: Array, numbers: Array, sums: Array, weights: Array, X: Any) -> Array:
         def make(group: slice) -> State:
             return self._drawn(owners[group], numbers[group])
 
-        return self._run(Draws(make, self._fixed, sums, weights), X)
+        if isinstance(X, Inputs) and X.out_of_fold.keys() >= set(seeds := self.seeds[owners]):
+            columns = np.stack([X.out_of_fold[seed] for seed in seeds], axis=-1)
+            totals: Array = columns @ (np.eye(sums[-1] + 1)[sums] * weights[:, None])
+            return np.moveaxis(totals, -1, 1)
+        return self._run(make, sums, weights, X)
 
-    def _run(self, draws: Draws, X: Any) -> Array:
-        return Forward(self.model, self._device, self.link, draws).sums(as_inputs(X)[0])
+    def _run(self, make: Callable[[slice], State], sums: Array, weights: Array, X: Any) -> Array:
+        inputs = as_inputs(X, self.arity)[0]
+        forward = Forward(self.model, self.parameters, self._device, inputs, self._shares_prefix)
+        return forward.sums(Draws(make, self._stacked, sums, weights), self.link)
+
+
+def _same(first: Array, second: Array) -> bool:
+    return first is second or np.array_equal(first, second, equal_nan=True)
+
+
+def _tensors(module: nn.Module) -> State:
+    return dict([*module.named_parameters(), *module.named_buffers()])
 
 
 def _concatenated(first: dict[str, Array], second: dict[str, Array]) -> dict[str, Array]:

@@ -9,21 +9,25 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
-from distspace.models.pytorch.inputs import sent
-from distspace.models.pytorch.steps import ELEMENTWISE, LAYERS, QUERIES, RESHAPES, Recorder
+from distspace.models.pytorch.batches import sent
+from distspace.models.pytorch.calls import Recorder, tensors_in
 
-Function: TypeAlias = Callable[[Tensor], Tensor]
+Function: TypeAlias = Callable[..., Tensor]
 # (module, inputs, slope). `slope` goes to the host, so a step is one graph before it and one after.
 TrainingStep: TypeAlias = Callable[[Function, list[Tensor], Function], None]
 
 CAPTURABLE = {
-    *(*ELEMENTWISE, *LAYERS, *QUERIES, *RESHAPES),
+    *("linear", "conv1d", "conv2d", "batch_norm", "layer_norm", "max_pool2d"),
+    *("relu", "leaky_relu", "elu", "selu", "gelu", "silu", "mish", "softplus", "tanh", "sigmoid"),
+    *("sin", "cos", "exp", "abs", "neg", "square", "add", "sub", "rsub", "mul", "div"),
+    *("flatten", "view", "reshape", "squeeze", "unsqueeze", "contiguous"),
+    *("get", "size", "dim", "len", "numel"),
     *("group_norm", "dropout", "dropout1d", "dropout2d"),
     *("max_pool1d", "avg_pool1d", "avg_pool2d", "adaptive_avg_pool2d"),
     *("cat", "mean", "sum", "matmul", "permute", "transpose", "softmax", "log_softmax"),
@@ -66,51 +70,53 @@ class _Graph:
 class Stepper:
     """Takes steps: from graphs where it may, and otherwise plainly."""
 
-    def __init__(self, module: Function, device: torch.device) -> None:
-        self.module, self.device = module, device
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
         self.steady = (
             device.type == "cuda" and threading.current_thread() is threading.main_thread()
         )
-        self.graphs: dict[torch.Size, _Graph] = {}
-        self._calls: dict[torch.Size, list[str]] = {}
-        self._seen: Counter[torch.Size] = Counter()
+        self.graphs: dict[Any, _Graph] = {}
+        self._calls: dict[Any, list[str]] = {}
+        self._seen: Counter[Any] = Counter()
+
+    def reset(self) -> None:
+        """Drop the graphs, and start watching again."""
+        self.graphs = {}
+        self._seen.clear()
 
     def close(self) -> None:
         """Drop the graphs. Left to the garbage collector, they might go during a later capture."""
         self.steady, self.graphs = False, {}
 
-    def __call__(self, step: TrainingStep, inputs: list[Tensor], slope: Function) -> None:
-        """The first of `inputs` is the module's, and is on the device."""
-        shape = inputs[0].shape
+    def __call__(
+        self, step: TrainingStep, module: Function, inputs: list[Tensor], slope: Function
+    ) -> None:
+        """The first of `inputs` is on the device."""
+        shape = tuple(tensor.shape for tensor in inputs)
+        watched = partial(self._watched, module, shape)
         self._seen[shape] += 1
         seen = self._seen[shape]
         if self.steady and seen == WATCHED_STEPS + 1 and len(self.graphs) < MOST_GRAPHS:
-            self.graphs[shape] = _Graph(step, self._watched, inputs)
+            self.graphs[shape] = _Graph(step, watched, inputs)
         watches = self.steady and (seen <= WATCHED_STEPS or seen % STEPS_BETWEEN_WATCHES == 0)
         if self.steady and shape in self.graphs and not watches:
             return self.graphs[shape](inputs, slope)
-        placed = [sent(tensor, self.device) for tensor in inputs]
-        step(self._watched if watches else self.module, placed, slope)
+        placed = [t if t.is_meta else sent(t, self.device) for t in inputs]
+        step(watched if watches else module, placed, slope)
 
-    def _watched(self, x: Tensor) -> Tensor:
+    def _watched(self, module: Function, shape: Any, *inputs: Tensor) -> Tensor:
         with Recorder() as recorder:
-            output = self.module(x)
+            output = module(*inputs)
         made = [call.result for call in recorder.calls if torch.is_tensor(call.result)]
         calls = [
-            str([call.name, *(a for a in (*call.args, *call.kwargs.values()) if _plain(a))])
+            str([call.name, *(a for a in (*call.args, *call.kwargs.values()) if not tensors_in(a))])
             for call in recorder.calls
         ]
         if (
-            calls != self._calls.setdefault(x.shape, calls)
+            calls != self._calls.setdefault(shape, calls)
             or any(call.name not in CAPTURABLE for call in recorder.calls)
             or not all(tensor.is_cuda for tensor in made)
             or sum(map(torch.numel, made)) > MOST_ENTRIES
         ):
             self.close()
         return output
-
-
-def _plain(argument: Any) -> bool:
-    """Whether it holds no tensor."""
-    parts = argument if isinstance(argument, tuple | list) else [argument]
-    return not any(map(torch.is_tensor, parts))

@@ -1,44 +1,22 @@
-"""Rows of a tensor, an array or a `DataLoader`, read a batch at a time and in any order."""
+"""The rows of tensors, arrays, a mapping of them or a `DataLoader`, read a batch at a time."""
 
-import sys
-import tempfile
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.utils import data
 
-from distspace.support.arrays import Array, unmasked
+from distspace.models.pytorch.batches import Batch, checked_inputs, split_item, to_numpy
+from distspace.models.pytorch.prefix import Prefix
+from distspace.models.pytorch.sources import Indexed, Loaded, Source, Spool
+from distspace.support.arrays import Array
 
-SHUFFLERS = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
-
-
-def to_numpy(values: Any) -> Array:
-    """An array on the host. NumPy has no bfloat16."""
-    if not isinstance(values, Tensor):
-        return unmasked(values)
-    return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
-
-
-def sent(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
-    """A tensor on `device`. Sending it to a GPU does not wait for the work that is queued there."""
-    tensor = values if isinstance(values, Tensor) else torch.tensor(values)
-    return tensor.to(device, dtype, non_blocking=device.type == "cuda")
-
-
-class Source(ABC):
-    """Inputs by row number."""
-
-    most_rows: ClassVar[int] = sys.maxsize  # to read at once
-
-    @abstractmethod
-    def read(self, batches: Sequence[Array]) -> Iterator[Tensor]:
-        """The inputs of each batch of row numbers."""
+LISTS = (Sequence, np.ndarray, Tensor)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,149 +27,138 @@ class Inputs:
     rows: Array
     # Class numbers. Given these, a classifier's columns are likelihoods of the labels.
     labels: Array | None = None
+    # The same rows, with the results of a module's frozen part.
+    cache: tuple[Prefix, Spool] | None = None
+    # By seed, the out-of-fold columns that stand for components which were fitted to these rows.
+    out_of_fold: dict[int, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, places: Any) -> Self:
         labels = None if self.labels is None else self.labels[places]
-        return replace(self, rows=self.rows[places], labels=labels)
+        columns = {seed: column[places] for seed, column in self.out_of_fold.items()}
+        return replace(self, rows=self.rows[places], labels=labels, out_of_fold=columns)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"cache": None}
 
     @cached_property
-    def example(self) -> Tensor:
+    def example(self) -> Batch:
         """The first few inputs."""
-        return next(self.source.read([self.rows[:3]]))
+        return next(self.source.read([self.rows[self._by_group(np.arange(len(self)))[0][:3]]]))
 
-    def batches(self, places: Sequence[Any]) -> Iterator[tuple[Self, Tensor]]:
-        """For each slice or array of `places`: those rows, and their inputs."""
-        parts = [self[place] for place in places]
-        return zip(parts, self.source.read([part.rows for part in parts]), strict=True)
+    def after(self, prefix: Prefix | None) -> Self:
+        """These rows, read with the results of `prefix` if those were kept."""
+        if self.cache is None or self.cache[0] is not prefix:
+            return self
+        return replace(self, source=self.cache[1])
 
+    def _by_group(self, places: Array) -> list[Array]:
+        if (groups := self.source.groups(self.rows[places])) is None:
+            return [places]
+        order = np.argsort(groups, kind="stable")
+        return np.split(places[order], np.flatnonzero(np.diff(groups[order])) + 1)
 
-@dataclass(frozen=True, eq=False)
-class _Indexed(Source):
-    """A tensor, or an array that may be memory-mapped."""
+    def in_order(self, most: int) -> list[Array]:
+        """The places of all the rows, in batches of at most `most`."""
+        most, groups = min(most, self.source.most_rows), self._by_group(np.arange(len(self)))
+        return [part for own in groups for part in np.array_split(own, math.ceil(len(own) / most))]
 
-    values: Tensor | Array
+    def shuffled(self, places: Array, size: int, rng: np.random.Generator) -> list[Array]:
+        """`places` in random batches. They are even: batch normalisation fails on a lone row."""
+        groups = self._by_group(rng.permutation(places))
+        batches = [part for own in groups for part in np.array_split(own, len(own) // size or 1)]
+        return [batches[at] for at in rng.permutation(len(batches))]
 
-    def read(self, batches: Sequence[Array]) -> Iterator[Tensor]:
-        for rows in batches:
-            if not isinstance(self.values, Tensor):
-                yield torch.from_numpy(self.values[rows])
-            elif (np.diff(rows) == 1).all():
-                yield self.values[int(rows[0]) : int(rows[-1]) + 1]
-            else:
-                yield self.values.index_select(0, sent(rows, self.values.device))
-
-
-@dataclass(frozen=True, eq=False)
-class _Loaded(Source):
-    """A loader's dataset, read again on each pass, so that its random transforms stay random."""
-
-    most_rows = 1024  # each is a Python object until it is collated
-
-    loader: data.DataLoader[Any]
-    keys: list[Any]
-    targets: Array | None = None
-
-    def pairs(self, batches: Sequence[Array]) -> Iterator[tuple[Tensor, Any]]:
-        loader = self.loader
-        ordered = data.DataLoader(
-            loader.dataset,
-            batch_sampler=[[self.keys[row] for row in rows] for rows in batches],
-            collate_fn=loader.collate_fn,
-            num_workers=loader.num_workers if len(batches) > 1 else 0,
-            worker_init_fn=loader.worker_init_fn,
-            multiprocessing_context=loader.multiprocessing_context if len(batches) > 1 else None,
-            pin_memory=loader.pin_memory,
-        )
-        for rows, (x, y) in zip(batches, map(_pair, ordered), strict=True):
-            if len(x) != len(rows):
-                raise ValueError(
-                    f"the DataLoader made {len(rows)} rows into inputs of shape {tuple(x.shape)}; "
-                    "rows must come first"
-                )
-            yield x, y
-
-    def read(self, batches: Sequence[Array]) -> Iterator[Tensor]:
-        for rows, (x, y) in zip(batches, self.pairs(batches), strict=True):
-            if self.targets is not None and not np.array_equal(to_numpy(y), self.targets[rows]):
-                raise ValueError("the DataLoader's targets change from one pass to the next")
-            yield x
+    def read(self, batches: Sequence[Array]) -> Iterator[tuple[Array, Batch]]:
+        """Each batch of places, with its inputs."""
+        return zip(batches, self.source.read([self.rows[at] for at in batches]), strict=True)
 
 
-def as_inputs(X: Any, with_targets: bool = False) -> tuple[Inputs, Array | None]:
-    """The rows of `X`; and, if they are asked for, the targets that a loader yields."""
+def as_inputs(X: Any, arity: int | None = None) -> tuple[Inputs, Array | None]:
+    """The rows of `X`, and any targets that it holds.
+
+    To predict, give the number of inputs that the module was fitted on. No targets are then read.
+    """
     if isinstance(X, Inputs):
         return X, None
-    if isinstance(X, data.Dataset):
-        X = data.DataLoader(X, batch_size=256)
+    if isinstance(X, data.Dataset) or (isinstance(X, list) and X and isinstance(X[0], Mapping)):
+        X = data.DataLoader(X, batch_size=256)  # type: ignore[arg-type]
     if isinstance(X, data.DataLoader):
-        streams = isinstance(X.dataset, data.IterableDataset) or X.batch_sampler is None
-        return _spooled(X) if streams else _from_dataset(X, with_targets)
-    if isinstance(X, dict) or (isinstance(X, tuple) and any(map(torch.is_tensor, X))):
-        raise ValueError("X must be one tensor, array or DataLoader: the module takes one input")
-    values = X.detach() if isinstance(X, Tensor) else unmasked(X)
-    if isinstance(values, np.ndarray) and values.dtype.kind not in "biuf":
-        raise ValueError(f"X must hold real numbers, not {values.dtype}")
-    if values.ndim == 0 or len(values) == 0:
-        raise ValueError(f"X has no rows: its shape is {tuple(values.shape)}")
-    return Inputs(_Indexed(values), np.arange(len(values))), None
-
-
-def _pair(batch: Any) -> tuple[Tensor, Any]:
-    """The inputs of a loader's batch, and its targets or None."""
-    parts = list(batch) if isinstance(batch, tuple | list) else [batch]
-    if len(parts) not in (1, 2) or not isinstance(parts[0], Tensor):
-        kinds = ", ".join(type(part).__name__ for part in parts)
-        raise ValueError(f"a DataLoader must yield a tensor x or a pair (x, y), not ({kinds})")
-    return parts[0].detach(), parts[1] if len(parts) == 2 else None
+        if isinstance(X.dataset, data.IterableDataset):
+            return _spooled(split_item(item, arity) for item in X)
+        return _from_dataset(X, arity)
+    arrays, keys, y = checked_inputs(X)
+    inputs = Inputs(Indexed(arrays, keys), np.arange(len(arrays[0])))
+    return inputs, None if y is None else to_numpy(y)
 
 
 def _joined(targets: list[Any]) -> Array | None:
-    return None if targets[0] is None else np.concatenate([to_numpy(y) for y in targets])
+    if targets[0] is None:
+        return None
+    arrays = [to_numpy(y) for y in targets]
+    if len({array.shape[1:] for array in arrays}) > 1:
+        raise ValueError("the DataLoader's targets differ in shape from one batch to the next")
+    return np.concatenate(arrays)
 
 
-def _from_dataset(loader: data.DataLoader[Any], with_targets: bool) -> tuple[Inputs, Array | None]:
-    """The rows that the sampler visits; in the dataset's order, if it shuffles them."""
-    batches: Any = loader.batch_sampler
-    sampler = batches.sampler if type(batches) is data.BatchSampler else None
-    visited = [key for batch in batches for key in batch] if sampler is None else sampler
-    keys: list[Any] = [key.item() if isinstance(key, Tensor) else key for key in visited]
-    if not keys:
+def _plain(keys: Iterable[Any]) -> list[Any]:
+    return [key.tolist() if isinstance(key, Tensor | np.ndarray) else key for key in keys]
+
+
+def _from_dataset(loader: data.DataLoader[Any], arity: int | None) -> tuple[Inputs, Array | None]:
+    """The rows that the sampler visits: in the dataset's order, unless it is a plain list."""
+    sampler: Any = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    size = None
+    if type(sampler) is data.BatchSampler:
+        sampler, size = sampler.sampler, sampler.batch_size  # without its `drop_last`
+    if not (visited := _plain(sampler)):
         raise ValueError("the DataLoader has no rows")
-    if with_targets and len(set(keys)) < len(keys):
+    listed = isinstance(sampler, LISTS)
+    if size is not None:
+        batches = [visited[start : start + size] for start in range(0, len(visited), size)]
+    elif loader.batch_sampler is not None or isinstance(visited[0], list):
+        batches = [_plain(batch) for batch in visited]
+    else:  # each item of the dataset is a whole batch
+        return _spooled(Loaded(loader, [], arity).items(visited if listed else sorted(visited)))
+    keys = [key for batch in batches for key in batch]
+    if arity is None and len(set(keys)) < len(keys):
         raise ValueError(
             "the DataLoader's sampler repeats rows, which would then be both trained on and held "
             "out; use a plain sampler, and give fit a sample_weight"
         )
-    if isinstance(sampler, SHUFFLERS):
-        keys.sort()
-    dataset, rows = loader.dataset, np.arange(len(keys))
+    rows = np.arange(len(keys))
+    order = rows if listed else np.array(sorted(range(len(keys)), key=keys.__getitem__))
+    keys, dataset = [keys[at] for at in order], loader.dataset
     if type(dataset) is data.TensorDataset and loader.collate_fn is data.default_collate:
-        x, y = _pair(dataset.tensors)
-        return Inputs(_Indexed(x), np.array(keys)), None if y is None else to_numpy(y)[keys]
-    source, targets = _Loaded(loader, keys), None
-    if with_targets:
-        size = loader.batch_size or 256
-        targets = _joined([y for _, y in source.pairs(np.split(rows, rows[size::size]))])
+        x, y = split_item(dataset.tensors, arity)
+        inputs = Inputs(Indexed(x.tensors, ()), np.array(keys))
+        return inputs, None if y is None else to_numpy(y)[keys]
+    source, targets = Loaded(loader, keys, arity), None
+    if not _collates(source):  # rows of many lengths, which only the loader's batches keep apart
+        inputs, targets = _spooled(source.items(batches))
+        return inputs[order], None if targets is None else targets[order]
+    if arity is None:
+        targets = _joined([y for _, y in source.pairs(Inputs(source, rows).in_order(256))])
     return Inputs(replace(source, targets=targets), rows), targets
 
 
-def _spooled(loader: data.DataLoader[Any]) -> tuple[Inputs, Array | None]:
+def _collates(source: Loaded) -> bool:
+    """Whether any rows can share a batch. Other errors come up again in the loader's own."""
+    with suppress(RuntimeError):
+        return source.sample() is not None
+    return False
+
+
+def _spooled(items: Iterable[tuple[Batch, Any]]) -> tuple[Inputs, Array | None]:
     """One pass over a stream, kept in a temporary file: growth needs the same rows many times."""
-    forms, targets = set(), []
-    with tempfile.TemporaryFile() as file:
-        for x, y in map(_pair, loader):
-            values = to_numpy(x)
-            forms.add((values.shape[1:], values.dtype))
-            file.write(values.tobytes())
+    targets, ends = [], [0]
+
+    def numbered() -> Iterator[tuple[Array, Batch]]:
+        for x, y in items:
             targets.append(y)
-        if not file.tell():
-            raise ValueError("the DataLoader has no rows")
-        if len(forms) > 1:
-            raise ValueError(f"the rows of a stream must share one shape and type, not {forms}")
-        file.flush()
-        shape, dtype = forms.pop()
-        spool = np.memmap(file, dtype, "r").reshape(-1, *shape)
-    return Inputs(_Indexed(spool), np.arange(len(spool))), _joined(targets)
+            ends.append(ends[-1] + len(x))
+            yield np.arange(*ends[-2:]), x
+
+    return Inputs(Spool(numbered()), np.arange(ends[-1])), _joined(targets)

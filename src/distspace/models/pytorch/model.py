@@ -1,25 +1,28 @@
 """`TorchModel`: the interface that `fit` asks for, over an `nn.Module`."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from distspace.losses import Loss, checked_labels
 from distspace.models.base import Model
 from distspace.models.components import Components
 from distspace.models.growth import grow_rounds
+from distspace.models.pytorch.batches import to_numpy
 from distspace.models.pytorch.components import MOST_DRAWS, Networks, fresh_seeds
-from distspace.models.pytorch.inputs import as_inputs, to_numpy
+from distspace.models.pytorch.forward import Forward
+from distspace.models.pytorch.head import can_solve_head
+from distspace.models.pytorch.inputs import as_inputs
 from distspace.models.pytorch.network import Network, State, checked_device
 from distspace.models.pytorch.noise import Kind
 from distspace.models.pytorch.profile import Profile
-from distspace.models.pytorch.search import GradientSearch
+from distspace.models.pytorch.search import GradientSearch, HeadSearch
 from distspace.models.pytorch.training import Recipe
 from distspace.models.rows import Rows
 from distspace.models.search import Search
@@ -39,20 +42,26 @@ class TorchModel(Model):
     Parameters
     ----------
     module : torch.nn.Module
-        Takes one tensor with the rows first; returns (rows,) or (rows, outputs).
+        Takes tensors with the rows first, by position or by name. Returns (rows,) or
+        (rows, outputs), or an object with such `logits`.
     parameters : str or iterable of str, optional
         The names of the parameters or submodules that vary, in which `*` matches anything. By
-        default, every parameter that requires a gradient.
+        default, every parameter that requires a gradient. What precedes them runs once a row.
+    output : callable, optional
+        Picks the output from whatever else the module returns.
     device : str or torch.device, optional
         Where to run, unless `fit` is told another. By default, where the module is.
     bf16 : bool, default False
         Run forward passes in bfloat16. Parameters and sums keep their precision.
-    learning_rate : float, default 0.003
-        Adam's, for growth.
-    batch_size : int, default 128
-        Rows in each step of growth.
-    steps : int, default 20,000
-        The most steps for one component. The held-out loss usually stops it sooner.
+    learning_rate : float, optional
+        Adam's, for growth. By default, short trials choose it.
+    batch_size : int, optional
+        Rows in each step of growth. By default 32 to 128, by the number of rows.
+    steps : int, optional
+        The most steps for one component, by default 20,000. The held-out loss usually stops it
+        sooner. With none of these three, a linear head that varies alone is solved, not trained.
+    cache : bool, default True
+        Reuse the results of the frozen part. Without it, the whole module runs for every draw.
 
     Examples
     --------
@@ -71,17 +80,20 @@ class TorchModel(Model):
         module: nn.Module,
         parameters: str | Iterable[str] | None = None,
         *,
+        output: Callable[[Any], Tensor] | None = None,
         device: Any = None,
         bf16: bool = False,
-        learning_rate: float = 3e-3,
-        batch_size: int = 128,
-        steps: int = 20_000,
+        learning_rate: float | None = None,
+        batch_size: int | None = None,
+        steps: int | None = None,
+        cache: bool = True,
     ) -> None:
-        self.network = network = Network(module, device, bf16)
-        if not 0 < learning_rate < np.inf:
+        self.network = network = Network(module, device, bf16, output, cache)
+        if learning_rate is not None and not 0 < learning_rate < np.inf:
             raise ValueError(f"learning_rate must be positive and finite, not {learning_rate!r}")
-        require_count("batch_size", batch_size)
-        require_count("steps", steps)
+        for name, count in (("batch_size", batch_size), ("steps", steps)):
+            if count is not None:
+                require_count(name, count)
         if parameters is None:
             chosen = {name for name, tensor in module.named_parameters() if tensor.requires_grad}
         else:
@@ -92,6 +104,8 @@ class TorchModel(Model):
         names = tuple(name for name in network.parameters if name in chosen)
         if not names:
             raise ValueError("no parameter varies: name some, or let some require a gradient")
+        if not all(network.parameters[name].is_floating_point() for name in names):
+            raise ValueError("the parameters that vary must be real floating-point numbers")
         self.recipe = Recipe(
             network, names, "identity", network.device, learning_rate, batch_size, steps
         )
@@ -163,30 +177,36 @@ class TorchModel(Model):
         self, X: Any, y: Any, sample_weight: Any, loss: Loss, device: Any
     ) -> tuple[Self, Rows]:
         device = self.recipe.device if device is None else checked_device(device)
-        inputs, yielded = as_inputs(X, with_targets=True)
+        inputs, yielded = as_inputs(X)
         if y is not None and yielded is not None:
-            raise ValueError("the DataLoader yields targets, so y must not be given as well")
+            raise ValueError("X holds targets, so y must not be given as well")
         y = yielded if y is None else to_numpy(y)
         if y is not None and y.shape[:1] != (len(inputs),):
             raise ValueError(f"X has {len(inputs)} rows, but y has shape {y.shape}")
-        profile = self.network.profile(inputs.example, device)
-        outputs = profile.outputs
+        forward = Forward(self.network, self.recipe.names, device, inputs)
+        profile = forward.profile
+        outputs, labels = profile.outputs, None
         if loss.takes_labels:
             _require_logits(profile)
         if loss.needs_targets:
             y = _checked_targets(y, outputs, loss)
         elif y is not None:
             _require_logits(profile)
-            inputs, y = replace(inputs, labels=checked_labels(y, outputs[0])), None
+            labels, y = checked_labels(y, outputs[0]), None
         elif outputs:
             raise ValueError(f"the {loss.name} loss needs class numbers y, or one likelihood a row")
         prepared = copy.copy(self)
         prepared.recipe = replace(
-            self.recipe, link="identity" if inputs.labels is None else "softmax", device=device
+            self.recipe,
+            link="identity" if labels is None else "softmax",
+            device=device,
+            profile=profile,
+            arity=1 if inputs.example.keys else len(inputs.example.tensors),
         )
         weights = None if sample_weight is None else to_numpy(sample_weight)
+        weights = checked_sample_weight(weights, len(inputs))
         y = np.zeros(len(inputs)) if y is None else y
-        return prepared, Rows(inputs, y, checked_sample_weight(weights, len(inputs)), loss)
+        return prepared, Rows(replace(forward.cached(), labels=labels), y, weights, loss)
 
     def search(self, rows: Rows, rng: np.random.Generator) -> Search:
         return GradientSearch(self.recipe, rows, rng)
@@ -199,8 +219,17 @@ class TorchModel(Model):
                 "weights would reward its overfitting; give validation=(X, y), rows that it was "
                 "not trained on"
             )
-        weighing = replace(fold, train=fold.held_out or fold.train, held_out=None, all_rows=None)
-        return grow_rounds(self.search(fold.train, fold.rng), weighing)
+        search, rows = self.search(fold.train, fold.rng), fold.held_out or fold.train
+        if fold.held_out and fold.start is None and self._solves_head(fold.all_rows or fold.train):
+            search = HeadSearch(self.recipe, fold)
+            rows = search.weighed
+        return grow_rounds(search, replace(fold, train=rows, held_out=None, all_rows=None))
+
+    def _solves_head(self, rows: Rows) -> bool:
+        recipe = self.recipe
+        untuned = recipe.learning_rate is recipe.batch_size is recipe.steps is None
+        alone = len({name.rpartition(".")[0] for name in recipe.names}) == 1
+        return untuned and alone and can_solve_head(recipe, rows) and not rows.X.source.random
 
     @property
     def code(self) -> Network:
@@ -211,7 +240,7 @@ class TorchModel(Model):
             raise ValueError(
                 f"make the basis with TorchModel.basis; this is a {type(basis).__name__}"
             )
-        return replace(basis, model=self.network, link=self.recipe.link, device=self.recipe.device)
+        return replace(basis, model=self.network, **self.recipe.settings)
 
     def _matching(self, pattern: str, among: Iterable[str]) -> list[str]:
         if not isinstance(pattern, str):
@@ -219,7 +248,9 @@ class TorchModel(Model):
         aliases = self.network.aliases.items()
         hit = {name for key, name in aliases if fnmatchcase(f"{key}.", f"{pattern}.*")}
         if not hit.intersection(among):
-            raise ValueError(f"{pattern!r} names none of the parameters {', '.join(among)}")
+            names = list(among)
+            shown = names if len(names) <= 12 else [*names[:4], "...", *names[-8:]]
+            raise ValueError(f"{pattern!r} names none of the parameters {', '.join(shown)}")
         return [name for name in among if name in hit]
 
     def _by_tensor(self, scale: Any, usual: Sequence[str]) -> Array:
@@ -266,7 +297,7 @@ def _require_logits(profile: Profile) -> None:
 
 def _checked_targets(y: Array | None, outputs: tuple[int, ...], loss: Loss) -> Array:
     if y is None:
-        raise ValueError(f"the {loss.name} loss needs y, or a DataLoader that yields (x, y)")
+        raise ValueError(f"the {loss.name} loss needs y, or an X that holds targets")
     if outputs in ((), (1,)) and y.shape[1:] in ((), (1,)):
         y = y.reshape(-1, *outputs)
     elif y.ndim == 1 and y.dtype.kind in "biu" and loss.of_residual:

@@ -13,7 +13,7 @@ import torch
 from scipy.special import ndtr, ndtri
 from torch import Tensor
 
-from distspace.models.pytorch.inputs import sent
+from distspace.models.pytorch.batches import sent
 from distspace.support.arrays import Array
 
 WINDOWS = 1 << 18

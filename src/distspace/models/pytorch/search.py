@@ -1,7 +1,6 @@
-"""Growth by gradient: each round trains a network against the current mixture."""
+"""Growth: each round trains a network against the current mixture, or a linear head is solved."""
 
 import time
-from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,14 +8,21 @@ import torch
 
 from distspace.models.components import Components
 from distspace.models.pytorch.components import Networks, fresh_seeds
+from distspace.models.pytorch.forward import NotFinite, apply_link
+from distspace.models.pytorch.head import solve_heads
 from distspace.models.pytorch.network import State
 from distspace.models.pytorch.noise import Kind
 from distspace.models.pytorch.training import JointObjective, Recipe, Trainer
-from distspace.models.rows import Rows, Weighed
+from distspace.models.rows import Rows, Weighed, target_shape
 from distspace.models.search import Search
+from distspace.models.stages import Fold
 from distspace.support.arrays import Array
 
+MOST_STEPS = 20_000
 STEPS_BETWEEN_CHECKS = (60, 500)  # one pass over the rows, within these limits
+RATES = (3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)  # the first only where nothing is frozen
+TRIAL_STEPS = 40
+TRIAL_MARGIN = 1.05  # times the gain of the higher rate
 CHECKED_ROWS = 1000
 PATIENCE = 4
 LEAST_GAIN = 2e-3
@@ -24,18 +30,73 @@ LEAST_SHARE = 0.2  # the smallest weight in the mixture that a new network is tr
 MAX_JOINT_WEIGHT = 0.9
 MOST_DECAY = 1.5  # the weight decay under the worst overfitting
 KL_WEIGHT = 0.005  # times the held-out loss, over the number of rows
-LAST_LAYER_SCALES = np.array([1.0, 0.9, 0.8, 0.7])
+# The limit on that weight times the number of parameters, under the worst overfitting. The product
+# is about the share of the loss that noise adds, so this protects a large pretrained network.
+MOST_NOISE = 0.2
+LAST_LAYER_SCALES = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 1.1, 1.25)
 DRAWS = 8
+MOST_FOLDS = 10
 
 
 @dataclass(frozen=True, eq=False)
 class _Checkpoint:
-    """The averaged centre at one check, with its held-out loss alone and in the mixture."""
+    """The averaged centre at one check, with its held-out loss alone and in the mixture.
+
+    Each loss is at its own best scale of the last layer: a classifier grows overconfident before
+    its accuracy stops rising, and scaling undoes that.
+    """
 
     point: Networks
     spreads: Array
-    alone: float
-    joint: float
+    alone: tuple[float, float]  # the loss, and the scale
+    joint: tuple[float, float]
+
+
+class _Run:
+    """The training of one network, which is checked on the held-out rows as it goes."""
+
+    def __init__(
+        self, search: "GradientSearch", rate: float, objective: JointObjective, current: Weighed
+    ) -> None:
+        self.search, self.objective, self.current = search, objective, current
+        self.trainer = Trainer(search.recipe, search.rows, objective, rate, search.rng)
+        self.kept: list[_Checkpoint] = []  # the best alone, and the best in the mixture
+        self.overfitting, self.unit, self.stale, self.best_loss = 0.0, 0.0, 0, np.inf
+
+    def advance(self, steps: int, deadline: float) -> None:
+        search, trainer, held_out = self.search, self.trainer, self.current.rows
+        noise = MOST_NOISE * max(self.overfitting, 1 / 3)
+        weight = min(KL_WEIGHT / len(search.rows), noise / len(trainer.centre))
+        steps = min(steps, (search.recipe.steps or MOST_STEPS) - trainer.steps)
+        trainer.advance(steps, MOST_DECAY * self.overfitting, weight * self.unit, deadline)
+        point, share = search.point(trainer.average), self.objective.share
+        columns = search.scaled_columns(point, held_out)
+        others = (1 - share) * self.current.prediction
+        alone = min((held_out.objective(column), scale) for scale, column in columns.items())
+        joint = min((held_out.objective(others + share * c), scale) for scale, c in columns.items())
+        last = _Checkpoint(point, trainer.spreads, alone, joint)
+        self.kept = [
+            min([*self.kept, last], key=lambda checkpoint: checkpoint.alone),
+            min([*self.kept, last], key=lambda checkpoint: checkpoint.joint),
+        ]
+        # A network moves the mixture's loss in proportion to its share.
+        gained = joint[0] < self.best_loss - LEAST_GAIN * share * abs(joint[0])
+        self.stale, self.best_loss = (0, joint[0]) if gained else (self.stale + 1, self.best_loss)
+        self.unscaled, self.last = held_out.objective(columns[1]), point
+
+    def finish(self, deadline: float) -> None:
+        search, trainer = self.search, self.trainer
+        interval = int(np.clip(len(search.rows) // trainer.batch_size, *STEPS_BETWEEN_CHECKS))
+        checked = search.checked.take(np.arange(min(len(search.checked), len(self.current.rows))))
+        while self.stale < PATIENCE and trainer.steps < (search.recipe.steps or MOST_STEPS):
+            if self.kept:
+                if time.perf_counter() >= deadline:
+                    break
+                # Weight decay and noise rise with overfitting, so they need no setting.
+                fitted = checked.objective(self.last.columns(checked.X)[:, 0])
+                self.overfitting = 1 - _loss_ratio(fitted, self.unscaled)
+                self.unit = abs(self.unscaled)
+            self.advance(interval, deadline)
 
 
 class GradientSearch(Search):
@@ -50,17 +111,20 @@ class GradientSearch(Search):
         self.recipe, self.rows, self.rng = recipe, rows, rng
         self.trained = 0
         weighted = rng.permutation(np.flatnonzero(rows.weights))
-        self.checked = rows.take(np.sort(weighted[:CHECKED_ROWS]))
+        self.checked = rows.take(weighted[:CHECKED_ROWS])
         self._columns: dict[int, Array] = {}  # on `rows`, by seed
+        self.start = recipe.network.parameters | recipe.network.buffers
+        self.rate, self.scales = recipe.learning_rate, tuple[float, ...]()
 
-    def _point(self, state: State) -> Networks:
-        recipe = self.recipe
-        point = Networks.points(recipe.network, recipe.names, [state], fresh_seeds(1, self.rng))
-        return replace(point, link=recipe.link, device=recipe.device)
+    def point(self, *states: State) -> Networks:
+        recipe, seeds = self.recipe, fresh_seeds(len(states), self.rng)
+        return replace(
+            Networks.points(recipe.network, recipe.names, states, seeds), **recipe.settings
+        )
 
     def first(self) -> Networks:
         """The module as it was given."""
-        return self._point(self.recipe.network.parameters | self.recipe.network.buffers)
+        return self.point(self.start)
 
     def resume(self, earlier: Components) -> Networks:
         first = self.first()
@@ -73,14 +137,14 @@ class GradientSearch(Search):
         self.trained = len(np.unique(earlier.centres))
         # The earlier fit's `random_state` would otherwise replay its batches, noise and seeds.
         self.rng = np.random.default_rng([*first.seeds, *earlier.seeds])
-        return replace(earlier, model=first.model, device=first.device).join(first)
+        return replace(earlier, model=first.model, **self.recipe.settings).join(first)
 
     def join(self, old: Components, new: Components) -> Networks:
         assert isinstance(old, Networks)
         assert isinstance(new, Networks)
         return old.join(new)
 
-    def propose(self, current: Weighed, seconds_left: float) -> Networks:
+    def propose(self, current: Weighed, seconds_left: float) -> Networks | None:
         """The best single network met, the one that best joins `current`, and a Gaussian there."""
         deadline = time.perf_counter() + seconds_left
         objective = self._joint_objective(current)
@@ -95,16 +159,54 @@ class GradientSearch(Search):
             if device.type == "cuda":
                 with torch.cuda.device(device):
                     torch.cuda.manual_seed(seed)
-            trainer = Trainer(self.recipe, self.rows, objective, self.rng)
-            with closing(trainer.stepper):
-                single, joining, last = self._train(trainer, current, deadline)
-        self.trained += 1
+            if self.rate is None:
+                run = self._try_rates(objective, current, deadline)
+            else:
+                run = _Run(self, self.rate, objective, current)
+            try:
+                run.finish(deadline)
+            finally:
+                run.trainer.stepper.close()
+        self.trained, self.rate = self.trained + 1, run.trainer.rate
 
-        chosen, spreads = self._scale_last_layer([joining, last], current, objective)
+        single, joining = run.kept
+        chosen = self._scaled(joining.point, joining.joint[1])
         sizes = np.array([np.sqrt(np.mean(values**2)) for values in chosen.parameters.values()])
         seeds = fresh_seeds(1, self.rng)
-        new = chosen.add_noisy(np.array([0]), Kind.GAUSSIAN, spreads * sizes, seeds, DRAWS)
-        return new.join(single.point)
+        new = chosen.add_noisy(np.array([0]), Kind.GAUSSIAN, joining.spreads * sizes, seeds, DRAWS)
+        if (single, single.alone[1]) != (joining, joining.joint[1]):
+            new = new.join(self._scaled(single.point, single.alone[1]))
+        return new
+
+    def _try_rates(self, objective: JointObjective, current: Weighed, deadline: float) -> _Run:
+        """A few steps at each rate, downwards, until one fails to beat a rate that has learned.
+
+        A short trial flatters a low rate, whose steps are less noisy, so it must win by a margin.
+        """
+        rows, best, least = current.rows, None, np.inf
+        start = self.scaled_columns(self.first(), rows).values()
+        unlearned = min(*map(rows.objective, start), _constant_loss(rows))
+        pretrained = len(self.recipe.names) < len(self.recipe.network.parameters)
+        for rate in RATES[1:] if pretrained else RATES:
+            run, loss = _Run(self, rate, objective, current), np.inf
+            try:
+                run.advance(TRIAL_STEPS, deadline)
+                loss = run.kept[0].alone[0]
+            except NotFinite:
+                if best is None and rate == RATES[-1]:
+                    raise
+            finally:
+                run.trainer.stepper.reset()
+            if least < unlearned - LEAST_GAIN * abs(unlearned) and (
+                unlearned - loss < TRIAL_MARGIN * (unlearned - least)
+            ):
+                break
+            if loss < least:
+                best, least = run, loss
+            if best is not None and time.perf_counter() >= deadline:
+                break
+        assert best is not None
+        return best
 
     def _joint_objective(self, current: Weighed) -> JointObjective:
         """The next network's objective. The more the mixture overfits, the less it counts there."""
@@ -122,61 +224,76 @@ class GradientSearch(Search):
         loss_ratio = _loss_ratio(self.rows.objective(prediction), current.loss)
         return JointObjective(prediction, share, MAX_JOINT_WEIGHT * loss_ratio**4)
 
-    def _train(
-        self, trainer: Trainer, current: Weighed, deadline: float
-    ) -> tuple[_Checkpoint, _Checkpoint, _Checkpoint]:
-        """The checkpoint that is best alone, the one that is best in the mixture, and the last."""
-        recipe, objective = self.recipe, trainer.objective
-        interval = int(np.clip(len(self.rows) // recipe.batch_size, *STEPS_BETWEEN_CHECKS))
-        kept: list[_Checkpoint] = []
-        decay, unit, stale, best_loss = 0.0, 0.0, 0, np.inf
-        while stale < PATIENCE and trainer.steps < recipe.steps:
-            steps = min(interval, recipe.steps - trainer.steps)
-            trainer.advance(steps, decay, KL_WEIGHT * unit / len(self.rows), deadline)
-            point = self._point(trainer.average)
-            column = point.columns(current.rows.X)[:, 0]
-            alone, joint = current.rows.objective(column), _joint_loss(current, objective, column)
-            last = _Checkpoint(point, trainer.spreads, alone, joint)
-            kept = [
-                min([*kept, last], key=lambda checkpoint: checkpoint.alone),
-                min([*kept, last], key=lambda checkpoint: checkpoint.joint),
-            ]
-            if time.perf_counter() >= deadline:
-                break
-            # A network moves the mixture's loss in proportion to its share.
-            gained = joint < best_loss - LEAST_GAIN * objective.share * abs(joint)
-            stale, best_loss = (0, joint) if gained else (stale + 1, best_loss)
-            # Weight decay rises with overfitting, so it needs no setting for each task.
-            fitted = self.checked.objective(point.columns(self.checked.X)[:, 0])
-            decay, unit = MOST_DECAY * (1 - _loss_ratio(fitted, alone)), abs(alone)
-        return kept[0], kept[1], last
+    def _scaled(self, point: Networks, scale: float) -> Networks:
+        """`point` with its last layer scaled."""
+        head = self.recipe.profile and self.recipe.profile.head
+        layer = self.recipe.names[-1].rpartition(".")[0] if head is None else head
+        parameters = {
+            name: values * scale if name.rpartition(".")[0] == layer else values
+            for name, values in point.parameters.items()
+        }
+        return replace(point, parameters=parameters, seeds=fresh_seeds(1, self.rng))
 
-    def _scale_last_layer(
-        self, checkpoints: list[_Checkpoint], current: Weighed, objective: JointObjective
-    ) -> tuple[Networks, Array]:
-        """The point that best joins the mixture, among these with their last layer scaled down.
+    def scaled_columns(self, point: Networks, rows: Rows) -> dict[float, Array]:
+        """The column of `point` at each scale of its last layer, if the output is linear in it."""
+        outputs = replace(point, link="identity").columns(rows.X)[:, 0]
+        if not self.scales:
+            few = rows.take(np.arange(min(len(rows), 16)))
+            halved = self._scaled(point, 0.5).columns(few.X)[:, 0]
+            expected = self._column(0.5 * outputs[: len(few)], few)
+            linear = np.allclose(halved, expected, rtol=0.02, atol=0.01 * np.abs(expected).max())
+            self.scales = LAST_LAYER_SCALES if linear else (1.0,)
+        return {scale: self._column(scale * outputs, rows) for scale in self.scales}
 
-        A classifier grows overconfident before its accuracy stops rising, and this undoes that.
-        """
-        layer = self.recipe.names[-1].rpartition(".")[0]
-        trials = []
-        for checkpoint in dict.fromkeys(checkpoints):
-            for factor in LAST_LAYER_SCALES.tolist():
-                parameters = {
-                    name: values * factor if name.rpartition(".")[0] == layer else values
-                    for name, values in checkpoint.point.parameters.items()
-                }
-                seeds = fresh_seeds(1, self.rng)
-                point = replace(checkpoint.point, parameters=parameters, seeds=seeds)
-                loss = _joint_loss(current, objective, point.columns(current.rows.X)[:, 0])
-                trials.append((loss, point, checkpoint.spreads))
-        return min(trials, key=lambda trial: trial[0])[1:]
+    def _column(self, outputs: Array, rows: Rows) -> Array:
+        if rows.X.labels is None:
+            return outputs
+        labels = torch.tensor(rows.X.labels[:, None])
+        return apply_link(torch.tensor(outputs), "softmax", labels)[:, 0].numpy()
 
 
-def _joint_loss(current: Weighed, objective: JointObjective, column: Array) -> float:
-    """The held-out loss once `column` has joined the mixture."""
-    share = objective.share
-    return current.rows.objective((1 - share) * current.prediction + share * column)
+class HeadSearch(GradientSearch):
+    """One round, which offers a linear head at every strength of its penalty.
+
+    Where the held-out rows are a share of the user's, every row takes its turn among them. The
+    heads are then fitted to all the rows, and weighed by their out-of-fold columns.
+    """
+
+    def __init__(self, recipe: Recipe, fold: Fold) -> None:
+        assert fold.held_out is not None
+        super().__init__(recipe, fold.all_rows or fold.train, fold.rng)
+        rows = fold.all_rows or fold.held_out
+        self.weighed = replace(rows, X=replace(rows.X, out_of_fold={}))
+        self.held_out: Rows | Array = fold.held_out
+        if fold.all_rows is not None:
+            count = int(np.clip(round(len(rows) / len(fold.held_out)), 2, MOST_FOLDS))
+            order = fold.rng.permutation(len(rows))
+            labels = rows.y if rows.loss.takes_labels else rows.X.labels
+            if labels is not None:  # each fold has its share of every class
+                order = order[np.argsort(labels[order], kind="stable")]
+            self.held_out = np.argsort(order) % count
+
+    def propose(self, current: Weighed, seconds_left: float) -> Networks | None:
+        if self.trained:
+            return None
+        self.trained, deadline = 1, time.perf_counter() + seconds_left
+        states, columns = solve_heads(self.recipe, self.rows, self.held_out, deadline)
+        new, old = self.point(*(self.start | state for state in states)), current.components
+        assert isinstance(old, Networks)
+        known = self.weighed.X.out_of_fold
+        known.update(zip([*old.seeds, *new.seeds], [current.columns[:, 0], *columns], strict=True))
+        return new
+
+
+def _constant_loss(rows: Rows) -> float:
+    """The loss of the best constant output."""
+    if (labels := rows.X.labels) is not None:
+        return rows.objective(np.bincount(labels, rows.shares)[labels].clip(1e-300))
+    if not rows.loss.needs_targets:
+        return np.inf
+    outputs = target_shape(rows.y, rows.loss)
+    constant = rows.loss.start(rows.y, rows.weights, outputs)
+    return rows.objective(np.broadcast_to(constant, (len(rows), *outputs)))
 
 
 def _loss_ratio(training_loss: float, held_out_loss: float) -> float:

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
+from distspace.models.pytorch.batches import Batch, sent, to_numpy
+from distspace.models.pytorch.calls import part_named
 from distspace.models.pytorch.forward import Link, apply_link, refuse_non_finite
 from distspace.models.pytorch.graphs import Function, Stepper
-from distspace.models.pytorch.inputs import Inputs, sent, to_numpy
 from distspace.models.pytorch.network import Network
 from distspace.models.pytorch.noise import WINDOWS, windows
+from distspace.models.pytorch.profile import Profile
 from distspace.models.rows import Rows
 from distspace.support.arrays import Array, per_row
 
@@ -24,8 +25,9 @@ FIRST_SPREAD = 0.05  # spreads are σ over the root mean square of the tensor
 PRIOR_SPREAD = 0.5
 SPREAD_RATE = 0.02
 AVERAGING = 5  # step t of T counts as (t/T)^(AVERAGING − 1) in the averaged centre
-ADAM: Any = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
-ADAM |= {"fused": True, "amsgrad": False, "maximize": False}
+WARM_UP = 20  # steps; the first full ones of Adam can undo what a network was pretrained to do
+BATCH_SIZES = (32, 128)
+STEPS_A_PASS = 60  # the default batch size aims at this many
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,20 @@ class Recipe:
     names: tuple[str, ...]
     link: Link
     device: torch.device
-    learning_rate: float
-    batch_size: int
-    steps: int
+    learning_rate: float | None
+    batch_size: int | None
+    steps: int | None
+    profile: Profile | None = None  # known once there are rows
+    arity: int = 1
+
+    @property
+    def skipped(self) -> tuple[str, ...]:
+        return self.profile.prefix.skipped if self.profile and self.profile.prefix else ()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The fields that it decides of the `Networks` which it makes."""
+        return {name: getattr(self, name) for name in ("link", "device", "arity", "skipped")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,16 +73,6 @@ class JointObjective:
         return (1 - self.joint_weight) * alone + self.joint_weight * together
 
 
-class _Adam:
-    """Adam on one tensor. `torch.optim.Adam` would spend a second importing the compiler."""
-
-    def __init__(self, tensor: Tensor, rate: float) -> None:
-        self.gradient, first, second = (torch.zeros_like(tensor) for _ in range(3))
-        steps = tensor.new_zeros((), dtype=torch.float32)
-        state: Any = [tensor], [self.gradient], [first], [second], [], [steps]
-        self.step = partial(adam, *state, lr=rate, **ADAM)
-
-
 class Trainer:
     """Adam on the centre and on one log-spread a tensor, from the module as it was given.
 
@@ -78,22 +81,44 @@ class Trainer:
     """
 
     def __init__(
-        self, recipe: Recipe, rows: Rows, objective: JointObjective, rng: np.random.Generator
+        self,
+        recipe: Recipe,
+        rows: Rows,
+        objective: JointObjective,
+        rate: float,
+        rng: np.random.Generator,
     ) -> None:
         self.recipe, self.rows, self.objective, self.rng = recipe, rows, objective, rng
+        assert recipe.profile is not None
+        self.profile, self.rate = recipe.profile, rate
+        self.X = rows.X.after(self.profile.prefix)
         self.module = _for_training(recipe)
-        self.live = [self.module.get_parameter(name) for name in recipe.names]
+        self.live = [dict(self.module.named_parameters())[name] for name in recipe.names]
         self.centre = torch.cat([tensor.detach().flatten() for tensor in self.live])
         self.mean_centre, self.means = self.centre.clone(), self._split(self.centre)
         self.lengths = [tensor.numel() for tensor in self.live]
         self.counts = self.centre.new_tensor(self.lengths)
         self.sizes = torch.empty_like(self.counts)  # each tensor's root mean square
         self.log_spread = torch.full_like(self.counts, math.log(FIRST_SPREAD))
-        self.adams = _Adam(self.centre, recipe.learning_rate), _Adam(self.log_spread, SPREAD_RATE)
+        self.gradients = torch.zeros_like(self.centre), torch.zeros_like(self.log_spread)
+        self.centre.grad, self.log_spread.grad = self.gradients
+        self.warm_rate = torch.tensor(rate, dtype=torch.float32, device=recipe.device)
+        groups: Any = [
+            {"params": [self.centre], "lr": self.warm_rate},
+            {"params": [self.log_spread]},
+        ]
+        self.optimiser = torch.optim.Adam(groups, SPREAD_RATE, fused=True)
         self.average = dict(zip(recipe.names, self._split(self.mean_centre), strict=True))
-        self.average |= {n: self.module.get_buffer(n).clone() for n in recipe.network.buffers}
-        self.steps, self.batch_size = 0, recipe.batch_size
-        self.stepper = Stepper(self.module, recipe.device)
+        self.average |= {n: part_named(self.module, n).clone() for n in recipe.network.buffers}
+        # The buffers of layers in evaluation mode stay as they are.
+        layers = dict(self.module.named_modules())
+        self.moving = [n for n in recipe.network.buffers if layers[n.rpartition(".")[0]].training]
+        usual = int(np.clip(len(rows) // STEPS_A_PASS, *BATCH_SIZES))
+        self.steps, self.batch_size = 0, recipe.batch_size or usual
+        self.tracks_inputs = False
+        self.stepper = Stepper(recipe.device)
+        if self.X is not rows.X:
+            self.stepper.close()
         self._batches = self._passes()
 
     def _split(self, flat: Tensor) -> list[Tensor]:
@@ -104,33 +129,35 @@ class Trainer:
     def spreads(self) -> Array:
         return to_numpy(self.log_spread.exp()).astype(np.float64)
 
-    def _passes(self) -> Iterator[tuple[Array, Inputs, Tensor]]:
+    def _passes(self) -> Iterator[tuple[Array, Batch, float]]:
+        """Batches without end: places, inputs, and the mean number of rows in a batch."""
         weighted = np.flatnonzero(self.rows.weights)
         while True:
-            # Even batches: batch normalisation fails on a last batch of one row.
-            count = len(weighted) // self.batch_size or 1
-            batches = np.array_split(self.rng.permutation(weighted), count)
-            for batch, (inputs, x) in zip(batches, self.rows.X.batches(batches), strict=True):
-                yield batch, inputs, x
+            batches = self.X.shuffled(weighted, self.batch_size, self.rng)
+            for places, batch in self.X.read(batches):
+                yield places, batch, len(weighted) / len(batches)
 
     def advance(self, steps: int, decay: float, kl_weight: float, deadline: float) -> None:
         """Take `steps` steps, or as many as start before `deadline`, and at least one."""
         network, device = self.recipe.network, self.recipe.device
         self.sizes.copy_(torch.stack([mean.norm() for mean in self.means]) / self.counts.sqrt())
         noises = windows(len(self.centre), device)
-        kept = max(1 - self.recipe.learning_rate * decay, 0.5)
         stop = self.steps + steps
         while self.steps < stop:
-            settings = [kl_weight, kept, AVERAGING / (self.steps + AVERAGING)]
+            rate = self.rate * min((self.steps + 1) / WARM_UP, 1)
+            averaged = AVERAGING / (self.steps + AVERAGING)
+            settings = [kl_weight, rate, max(1 - rate * decay, 0.5), averaged]
             try:
-                batch, rows, x = next(self._batches)
+                places, batch, size = next(self._batches)
+                batch, labels = self.profile.arranged(network.placed(batch, device)), self.X.labels
                 inputs = [
-                    network.profile(x, device).arranged(network.placed(x, device)),
                     noises[self.rng.integers(WINDOWS)].to(network.dtype),
                     torch.tensor(settings, dtype=network.dtype),
-                    *([] if rows.labels is None else [torch.from_numpy(rows.labels[:, None])]),
+                    torch.zeros(1) if labels is None else torch.from_numpy(labels[places, None]),
+                    *batch.tensors,
                 ]
-                self.stepper(self._step, inputs, partial(self._slope, batch, rows, x))
+                run, slope = partial(self._run, batch), partial(self._slope, places, size)
+                self.stepper(self._step, run, inputs, slope)
             except torch.OutOfMemoryError:
                 if self.batch_size == 1:
                     raise
@@ -142,60 +169,91 @@ class Trainer:
             if time.perf_counter() >= deadline:
                 break
 
-    def _slope(self, batch: Array, inputs: Inputs, x: Tensor, values: Tensor) -> Tensor:
+    def _run(self, like: Batch, *tensors: Tensor) -> Tensor:
+        batch = like.holding(tensors)
+        if self.tracks_inputs:
+            batch = batch.holding(
+                t.detach().requires_grad_().clone()
+                if t.is_floating_point() and not t.is_meta
+                else t
+                for t in tensors
+            )
+        output: Tensor = self.profile.run(self.module, batch)
+        return output
+
+    def _slope(self, places: Array, size: float, values: Tensor) -> Tensor:
         """`∂J/∂values`, from the loss's own NumPy code, so that any `Loss` can train a network."""
         own = to_numpy(values).astype(np.float64).reshape(-1, *self.objective.prediction.shape[1:])
         with np.errstate(all="ignore"):
-            slope = self.objective.gradient(self.rows, batch, own)
+            slope = self.objective.gradient(self.rows, places, own)
         if not np.isfinite(own + slope).all():
-            refuse_non_finite(own + slope, inputs, x, "training diverged; lower learning_rate")
-        slope *= per_row(self.rows.shares[batch] * len(self.rows) / len(batch), slope)
+            cause = "training diverged; lower learning_rate"
+            refuse_non_finite(own + slope, self.rows.X[places], cause)
+        slope *= per_row(self.rows.shares[places] * len(self.rows) / size, slope)
         return torch.from_numpy(slope).to(values.dtype).reshape(values.shape)
 
     @torch.no_grad()
     def _step(self, module: Function, inputs: list[Tensor], slope: Function) -> None:
         """Only `slope` leaves the device. All that varies is in `inputs`, or changes in place."""
         network = self.recipe.network
-        x, noise, (kl_weight, kept, rate), *labels = inputs
+        noise, (kl_weight, rate, kept, averaged), labels, *x = inputs
         spread = self.log_spread.exp()
         scales, noises = spread * self.sizes, noise.split(self.lengths)
-        for live, mean, z, scale in zip(self.live, self.means, noises, scales, strict=True):
+        parts = zip(self.recipe.names, self.live, self.means, noises, scales, strict=True)
+        for name, live, mean, z, scale in parts:
             torch.addcmul(mean, z.view(mean.shape), scale, out=live)
+            if name in network.signed:
+                live.diagonal(0, -2, -1).copy_(mean.diagonal(0, -2, -1))
+            elif mean.ndim > 1:
+                mean.mul_(kept)  # weight decay
+            live.grad = None
         with torch.enable_grad():
-            with network.precision(x.device):
-                outputs = module(x)
-            outputs = outputs.to(network.dtype).reshape(len(x), -1)
-            values = apply_link(outputs, self.recipe.link, *labels)
-            tangent = (values * sent(slope(values.detach()), x.device)).sum()
-        gradients = torch.autograd.grad(tangent, self.live, materialize_grads=True)
+            with network.precision(noise.device):
+                outputs = module(*x)
+            outputs = outputs.to(network.dtype).reshape(len(x[0]), -1)
+            values = apply_link(outputs, self.recipe.link, labels)
+            tangent = (values * sent(slope(values.detach()), noise.device)).sum()
+        if tangent.requires_grad:
+            tangent.backward()
+        reached = [live.grad is not None for live in self.live]
+        if self.tracks_inputs and not any(reached):
+            raise ValueError("no gradient reaches the varying parameters from the module's output")
+        # Reentrant checkpointing gives no gradients within a part whose inputs need none.
+        self.tracks_inputs |= not all(reached)
+        gradients = [
+            torch.zeros_like(t) if t.grad is None else t.grad.to_dense() for t in self.live
+        ]
 
         # ∂J/∂μ = ∂J/∂w;  ∂J/∂log σ = σ·⟨∂J/∂w, z⟩;  ∂KL/∂log σ = count·(σ²/σ_prior² − 1)
         flat = [gradient.flatten() for gradient in gradients]
         along = torch.stack(list(map(torch.dot, flat, noises)))
         pull = kl_weight * self.counts * ((spread / PRIOR_SPREAD) ** 2 - 1)
-        torch.cat(flat, out=self.adams[0].gradient)
-        torch.addcmul(pull, scales, along, out=self.adams[1].gradient)
+        torch.cat(flat, out=self.gradients[0])
+        torch.addcmul(pull, scales, along, out=self.gradients[1])
 
-        for mean in self.means:
-            if mean.ndim > 1:
-                mean.mul_(kept)  # weight decay
-        for optimiser in self.adams:
-            optimiser.step()
-        self.mean_centre.lerp_(self.centre, rate)
-        for name in network.buffers:
-            mean, latest = self.average[name], self.module.get_buffer(name)
+        self.warm_rate.copy_(rate)
+        for group in self.optimiser.param_groups:  # fused steps are the same either way
+            group["capturable"] = noise.is_cuda and torch.cuda.is_current_stream_capturing()
+        self.optimiser.step()
+        self.mean_centre.lerp_(self.centre, averaged)
+        for name in self.moving:
+            mean, latest = self.average[name], part_named(self.module, name)
             if latest.is_floating_point():  # equal entries may be infinite, as in an attention mask
-                latest = torch.where(mean == latest, latest, mean.lerp(latest, rate))
+                latest = torch.where(mean == latest, latest, mean.lerp(latest, averaged))
             mean.copy_(latest)
 
 
 def _for_training(recipe: Recipe) -> nn.Module:
-    """A copy in training mode, but for layers with statistics whose parameters are all fixed."""
-    module = recipe.network.copy(recipe.device).train()
+    """A copy in training mode, but for the prefix and for fixed layers that keep statistics."""
+    module = recipe.network.copy(recipe.device, recipe.names).train()
     for name, tensor in module.named_parameters():
         tensor.requires_grad_(name in recipe.names)
     for layer in module.modules():
         trained = [tensor.requires_grad for tensor in layer.parameters()]
         if trained and not any(trained) and dict(layer.named_buffers(recurse=False)):
             layer.eval()
+    for name in recipe.skipped:
+        part_named(module, name).eval()
+        while name := name.rpartition(".")[0]:  # these might drop layers at random
+            part_named(module, name).training = False
     return module
