@@ -4,7 +4,7 @@
 
 Every method trains on the first 8,000 training images and makes its choices on the next 2,000.
 The 10,000 test images are only scored. `--averaging` compares the two ways to average classifiers;
-since that informs a choice, it scores the last 10,000 training images instead.
+since that informs a choice, it scores the last 10,000 training images instead, as `--spare` does.
 """
 
 import argparse
@@ -24,8 +24,8 @@ from examples.fashion_data import load
 from examples.fashion_mnist import network as convolutional
 
 TRAINING_ROWS, HELD_OUT_ROWS = 8000, 2000
-BATCH_SIZE, PATIENCE, RATES = 128, 5, (1e-3, 3e-3)
-SECONDS = {"mlp": 10, "cnn": 20}
+BATCH_SIZE, PATIENCE, RATES = 128, 5, (1e-3, 3e-3, 6e-3)
+SECONDS = {"mlp": 6, "cnn": 20}
 
 
 def perceptron(*sizes):
@@ -186,9 +186,10 @@ def main():
     parser.add_argument("--seconds", type=float)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--averaging", action="store_true")
+    parser.add_argument("--spare", action="store_true")
     options = parser.parse_args()
     make, seconds = NETWORKS[options.network], options.seconds or SECONDS[options.network]
-    training, held_out, (X, y) = splits(options.device, spare=options.averaging)
+    training, held_out, (X, y) = splits(options.device, options.spare or options.averaging)
     adam(make(), training, held_out, RATES[0], deadline=0)  # PyTorch's first step imports much
     results = defaultdict(list)
     for seed in options.seeds:

@@ -73,7 +73,7 @@ class Masked(nn.Module):
 class Fashion:
     """ResNet-18, on images that are enlarged to 64 pixels."""
 
-    name, rows, seconds = "microsoft/resnet-18", 2000, 25
+    name, rows, seconds = "microsoft/resnet-18", 2000, 20
     block = ("resnet.encoder.stages.3.layers.1", "classifier")
 
     def __init__(self):
@@ -110,7 +110,7 @@ def task_named(name, messy):
     file = "food_reviews" if name == "reviews" else "employee_salaries"
     table = pd.read_csv(Path(messy, f"{file}.csv.gz")).sample(5000, random_state=0)
     if name == "reviews":
-        return Text(table, "review", table["target"] == "great", tokens=64, seconds=12)
+        return Text(table, "review", table["target"] == "great", tokens=64, seconds=15)
     fifths = pd.qcut(table["target"], 5, labels=False)
     return Text(table, "employee_position_title", fifths, tokens=16, seconds=8)
 
@@ -139,7 +139,7 @@ def head(task, seed, rows, test):
     training, passing = clocked(features, X)
     options = {"scoring": "neg_log_loss", "max_iter": 1000, "l1_ratios": (0,)}
     options |= {"Cs": np.logspace(-4, 2, 10), "use_legacy_attributes": False}
-    tested, forward = clocked(features, test)
+    tested, forward = clocked(features, test, repeats=2)
     for name, scaler in (("", StandardScaler(with_std=False)), (", scaled", StandardScaler())):
         scaled = scaler.fit_transform(training)
         peer, spent = clocked(LogisticRegressionCV(**options).fit, scaled, y.numpy())
@@ -151,7 +151,7 @@ def head(task, seed, rows, test):
         return ds.fit(model, X, y, loss="log_score", random_state=seed)
 
     mix, spent = clocked(fit)
-    predicted, predicting = clocked(mix.predict, test)
+    predicted, predicting = clocked(mix.predict, test, repeats=2)
     yield "distspace", predicted, spent, mix.components.draws.sum()
     sizes = count(mix.to_torch()) / count(module)
     print(f"predict takes {predicting / forward:.2f} forward passes; {sizes:.4f}× the parameters")

@@ -15,6 +15,7 @@ from torch import nn
 from torch.utils import data
 
 import distspace as ds
+from distspace.models.pytorch.training import Trainer
 
 X, Y = classes(200)
 
@@ -66,6 +67,22 @@ def test_the_frozen_part_runs_once_a_row_in_fit_predict_and_export():
 def test_keeping_the_results_changes_nothing():
     kept, plain = (grown(backboned(), X, Y, cache=cache).predict(X) for cache in (True, False))
     assert_allclose(kept, plain, atol=2e-3)
+
+
+def test_the_frozen_parts_features_are_dropped_in_training_as_far_as_it_overfits(monkeypatch):
+    rates, advance = [], Trainer.advance
+    monkeypatch.setattr(Trainer, "advance", lambda *a: rates.append(a[0].dropout.p) or advance(*a))
+    flips = torch.randint(3, (len(X),), generator=torch.Generator().manual_seed(0))
+    torch.manual_seed(0)
+    module = nn.Sequential(
+        nn.Linear(4, 300), nn.Softshrink(), nn.Linear(300, 64), nn.ReLU(), nn.Linear(64, 3)
+    )
+    model = ds.TorchModel(module, ["2", "4"], steps=240, learning_rate=0.02)
+    mix = ds.fit(model, X, flips, loss="log_score", max_steps=1, random_state=0)
+    assert rates[0] == 0
+    assert max(rates) > 0.1
+    assert all(label.startswith("point") for label in mix.components.labels)
+    assert_array_equal(mix.predict(X), mix.predict(X))
 
 
 def test_random_inputs_are_read_again():
@@ -179,10 +196,15 @@ def test_checkpoints_whose_frozen_layers_have_other_statistics():
     assert_allclose(model.basis().columns(X), expected[:, :1], atol=1e-5)
 
 
-@pytest.mark.parametrize("options", [{}, {"cv": 2}])
-def test_frozen_weights_stand_once(options, tmp_path):
+@pytest.mark.parametrize("folds", [False, True])
+def test_frozen_weights_stand_once(folds, tmp_path):
     module, path = backboned(width=3000), tmp_path / "mix.dsm"
-    mix = grown(module, X, Y, parameters="head", **options)
+    model = ds.TorchModel(module, "head")
+    if folds:
+        mix = grown(module, X, Y, parameters="head", cv=2)
+    else:
+        mix = ds.fit(model, X, Y, loss="log_score", basis=varied(model))
+        mix = replace(mix, weights=np.full(5, 0.2))
     exported = mix.to_torch()
     assert len(exported.members) > 1
     assert size(exported) < 1.05 * size(module)

@@ -128,6 +128,17 @@ def test_the_learning_rate_follows_the_modules_sensitivity(gain, rates, monkeypa
     assert mix.loss < 0.35
 
 
+@pytest.mark.parametrize(("given", "rates"), [(None, [3e-3, 9e-3]), (0.01, [0.01, 0.01])])
+def test_the_second_round_tries_a_higher_rate_unless_one_is_given(given, rates, monkeypatch):
+    used, finish = [], search._Run.finish
+    monkeypatch.setattr(
+        search._Run, "finish", lambda *a: used.append(a[0].trainer.rate) or finish(*a)
+    )
+    model = ds.TorchModel(made("perceptron")[0], steps=60, learning_rate=given)
+    ds.fit(model, *classes(), loss="log_score", max_steps=2, random_state=0)
+    assert used == pytest.approx(rates)
+
+
 def test_a_fixed_backbone_keeps_its_statistics():
     module, _ = made("batch norm")
     (draw,) = grown(module, *classes(), parameters="4", rounds=1).sample(1, random_state=0)

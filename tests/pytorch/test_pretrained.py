@@ -133,7 +133,7 @@ def test_text_models_keep_little_and_predict_as_their_draws_do(name, parameters,
 def test_lora_adapters_learn_with_the_defaults():
     settings = peft.LoraConfig(task_type="SEQ_CLS", r=4, target_modules=["query", "value"])
     module = peft.get_peft_model(classifier(), settings)
-    mix = fitted(ds.TorchModel(module, steps=120), X, Y)
+    mix = fitted(ds.TorchModel(module, steps=340), X, Y)
     assert all("lora_" in name or "classifier" in name for name in mix.components.parameters)
     assert mix.loss < 0.6 * mix.history.loss[0]
     assert_allclose(mix.predict(X), plain_mean(module, mix, X), atol=1e-4)

@@ -28,6 +28,7 @@ class Profile:
     replayed_width: int  # the same, after the prefix
     prefix: Prefix | None
     head: str | None  # the `nn.Linear` that gives the output, if it varies
+    first_varying: str | None  # the submodule that takes the frozen part's features
     overwrites: bool  # whether it changes its input in place
     channels_last: bool = False  # whether to lay images out so, which makes pooling much faster
     batchable: bool = False  # whether `vmap` runs it over many draws, without a slow fallback
@@ -96,7 +97,9 @@ def probe(
             return False
 
     with warnings.catch_warnings(action="ignore"):
-        prefix = find_prefix(module, varying, caller, batch, seen) if cache else None
+        prefix = find_prefix(module, varying, caller, batch, seen)
+    first_varying = (prefix.entry or _first_varying(module, varying, seen)) if prefix else None
+    prefix = prefix if cache else None
     replayed = max((v.end for v in seen.visits if prefix and v.name in prefix.skipped), default=0)
     widths = [
         max([t.numel() for t in tensors_in(call.result) if len(batch) in t.shape[:2]], default=0)
@@ -110,6 +113,7 @@ def probe(
         replayed_width=max([*widths[replayed:], output.numel()]) // len(batch),
         prefix=prefix,
         head=_linear_head(module, varying, seen),
+        first_varying=first_varying,
         overwrites=any(tensor._version for tensor in given.tensors),
     )
     last = replace(profile, channels_last=True)
@@ -138,6 +142,15 @@ def _checked_output(output: Any, rows: int) -> Tensor:
             f"{tuple(output.shape)}; expected reals of shape (rows,) or (rows, outputs)"
         )
     return output
+
+
+def _first_varying(module: nn.Module, varying: Collection[str], seen: Trace) -> str | None:
+    """The first submodule whose parameters all vary."""
+    for visit in seen.visits:
+        names = dict(part_named(module, visit.name).named_parameters(visit.name)).keys()
+        if names and names <= set(varying):
+            return visit.name
+    return None
 
 
 def _linear_head(module: nn.Module, varying: Collection[str], seen: Trace) -> str | None:

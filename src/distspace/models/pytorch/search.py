@@ -1,7 +1,9 @@
 """Growth: each round trains a network against the current mixture, or a linear head is solved."""
 
 import time
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -20,19 +22,23 @@ from distspace.support.arrays import Array
 
 MOST_STEPS = 20_000
 STEPS_BETWEEN_CHECKS = (60, 500)  # one pass over the rows, within these limits
-RATES = (3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)  # the first only where nothing is frozen
+RATES = (3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)  # the first is too high for a pretrained block
 TRIAL_STEPS = 40
-TRIAL_MARGIN = 1.05  # times the gain of the higher rate
+TRIAL_MARGINS = 0.1, 0.03  # shares of the higher rate's gain, and of its loss
 CHECKED_ROWS = 1000
 PATIENCE = 4
 LEAST_GAIN = 2e-3
+LEAST_RUN_GAIN = 0.01  # in `PATIENCE` checks; below this, another network is a better use of time
+RATE_RISE, RATE_RISE_MARGIN = 3, 0.02
 LEAST_SHARE = 0.2  # the smallest weight in the mixture that a new network is trained for
 MAX_JOINT_WEIGHT = 0.9
-MOST_DECAY = 1.5  # the weight decay under the worst overfitting
+# Under the worst overfitting: the weight decay, the same after a frozen part, and the dropout of
+# that part's features.
+MOST_DECAY, MOST_DECAY_AFTER_FROZEN, MOST_DROPOUT = 0.5, 8.0, 0.7
 KL_WEIGHT = 0.005  # times the held-out loss, over the number of rows
 # The limit on that weight times the number of parameters, under the worst overfitting. The product
 # is about the share of the loss that noise adds, so this protects a large pretrained network.
-MOST_NOISE = 0.2
+MOST_NOISE = 0.05
 LAST_LAYER_SCALES = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 1.1, 1.25)
 DRAWS = 8
 MOST_FOLDS = 10
@@ -68,7 +74,9 @@ class _Run:
         noise = MOST_NOISE * max(self.overfitting, 1 / 3)
         weight = min(KL_WEIGHT / len(search.rows), noise / len(trainer.centre))
         steps = min(steps, (search.recipe.steps or MOST_STEPS) - trainer.steps)
-        trainer.advance(steps, MOST_DECAY * self.overfitting, weight * self.unit, deadline)
+        decay = MOST_DECAY if trainer.noisy else MOST_DECAY_AFTER_FROZEN
+        trainer.dropout.p = MOST_DROPOUT * self.overfitting
+        trainer.advance(steps, decay * self.overfitting, weight * self.unit, deadline)
         point, share = search.point(trainer.average), self.objective.share
         columns = search.scaled_columns(point, held_out)
         others = (1 - share) * self.current.prediction
@@ -80,23 +88,29 @@ class _Run:
             min([*self.kept, last], key=lambda checkpoint: checkpoint.joint),
         ]
         # A network moves the mixture's loss in proportion to its share.
-        gained = joint[0] < self.best_loss - LEAST_GAIN * share * abs(joint[0])
+        gained = joint[0] < self.best_loss - LEAST_RUN_GAIN * share * abs(joint[0])
         self.stale, self.best_loss = (0, joint[0]) if gained else (self.stale + 1, self.best_loss)
         self.unscaled, self.last = held_out.objective(columns[1]), point
 
-    def finish(self, deadline: float) -> None:
+    def training_loss(self) -> float:
+        """At the last check, on no more rows than are held out."""
+        checked = self.search.checked
+        checked = checked.take(np.arange(min(len(checked), len(self.current.rows))))
+        return checked.objective(self.last.columns(checked.X)[:, 0])
+
+    def finish(self, deadline: float) -> Self:
         search, trainer = self.search, self.trainer
         interval = int(np.clip(len(search.rows) // trainer.batch_size, *STEPS_BETWEEN_CHECKS))
-        checked = search.checked.take(np.arange(min(len(search.checked), len(self.current.rows))))
-        while self.stale < PATIENCE and trainer.steps < (search.recipe.steps or MOST_STEPS):
-            if self.kept:
-                if time.perf_counter() >= deadline:
-                    break
-                # Weight decay and noise rise with overfitting, so they need no setting.
-                fitted = checked.objective(self.last.columns(checked.X)[:, 0])
-                self.overfitting = 1 - _loss_ratio(fitted, self.unscaled)
-                self.unit = abs(self.unscaled)
-            self.advance(interval, deadline)
+        with closing(trainer.stepper):
+            while self.stale < PATIENCE and trainer.steps < (search.recipe.steps or MOST_STEPS):
+                if self.kept:
+                    if time.perf_counter() >= deadline:
+                        break
+                    # Regularisation rises with overfitting, so it needs no setting.
+                    self.overfitting = 1 - _loss_ratio(self.training_loss(), self.unscaled)
+                    self.unit = abs(self.unscaled)
+                self.advance(interval, deadline)
+        return self
 
 
 class GradientSearch(Search):
@@ -115,6 +129,7 @@ class GradientSearch(Search):
         self._columns: dict[int, Array] = {}  # on `rows`, by seed
         self.start = recipe.network.parameters | recipe.network.buffers
         self.rate, self.scales = recipe.learning_rate, tuple[float, ...]()
+        self.first_loss: float | None = None  # of the first network, until a second is trained
 
     def point(self, *states: State) -> Networks:
         recipe, seeds = self.recipe, fresh_seeds(len(states), self.rng)
@@ -159,50 +174,65 @@ class GradientSearch(Search):
             if device.type == "cuda":
                 with torch.cuda.device(device):
                     torch.cuda.manual_seed(seed)
-            if self.rate is None:
-                run = self._try_rates(objective, current, deadline)
-            else:
-                run = _Run(self, self.rate, objective, current)
-            try:
-                run.finish(deadline)
-            finally:
-                run.trainer.stepper.close()
-        self.trained, self.rate = self.trained + 1, run.trainer.rate
+            run = self._train(objective, current, deadline)
+        self.trained += 1
 
         single, joining = run.kept
-        chosen = self._scaled(joining.point, joining.joint[1])
-        sizes = np.array([np.sqrt(np.mean(values**2)) for values in chosen.parameters.values()])
-        seeds = fresh_seeds(1, self.rng)
-        new = chosen.add_noisy(np.array([0]), Kind.GAUSSIAN, joining.spreads * sizes, seeds, DRAWS)
+        new = self._scaled(joining.point, joining.joint[1])
+        if run.trainer.noisy:
+            sizes = np.array([np.sqrt(np.mean(values**2)) for values in new.parameters.values()])
+            seeds = fresh_seeds(1, self.rng)
+            new = new.add_noisy(np.array([0]), Kind.GAUSSIAN, joining.spreads * sizes, seeds, DRAWS)
         if (single, single.alone[1]) != (joining, joining.joint[1]):
             new = new.join(self._scaled(single.point, single.alone[1]))
         return new
+
+    def _train(self, objective: JointObjective, current: Weighed, deadline: float) -> _Run:
+        """The first round chooses a rate, and the second tries a higher one.
+
+        A higher rate makes networks differ more, so it stays if its own is about as good.
+        """
+        if self.rate is None:
+            run = self._try_rates(objective, current, deadline).finish(deadline)
+            self.rate, self.first_loss = run.trainer.rate, run.kept[0].alone[0]
+            return run
+        if (first := self.first_loss) is not None:
+            self.first_loss = None
+            with suppress(NotFinite):
+                run = _Run(self, RATE_RISE * self.rate, objective, current).finish(deadline)
+                if run.kept[0].alone[0] <= first + RATE_RISE_MARGIN * abs(first):
+                    self.rate = run.trainer.rate
+                return run
+        return _Run(self, self.rate, objective, current).finish(deadline)
 
     def _try_rates(self, objective: JointObjective, current: Weighed, deadline: float) -> _Run:
         """A few steps at each rate, downwards, until one fails to beat a rate that has learned.
 
         A short trial flatters a low rate, whose steps are less noisy, so it must win by a margin.
+        Until the held-out rows show any learning, the training rows rank the rates.
         """
-        rows, best, least = current.rows, None, np.inf
+        rows, best, least, fitted = current.rows, None, np.inf, np.inf
         start = self.scaled_columns(self.first(), rows).values()
         unlearned = min(*map(rows.objective, start), _constant_loss(rows))
-        pretrained = len(self.recipe.names) < len(self.recipe.network.parameters)
-        for rate in RATES[1:] if pretrained else RATES:
+        learned = unlearned - LEAST_GAIN * abs(unlearned)
+        for rate in (rates := _rates(self.recipe)):
             run, loss = _Run(self, rate, objective, current), np.inf
             try:
                 run.advance(TRIAL_STEPS, deadline)
                 loss = run.kept[0].alone[0]
             except NotFinite:
-                if best is None and rate == RATES[-1]:
+                if best is None and rate == rates[-1]:
                     raise
             finally:
                 run.trainer.stepper.reset()
-            if least < unlearned - LEAST_GAIN * abs(unlearned) and (
-                unlearned - loss < TRIAL_MARGIN * (unlearned - least)
-            ):
-                break
-            if loss < least:
+            if least < learned:
+                if least - loss < max(np.multiply(TRIAL_MARGINS, [unlearned - least, abs(least)])):
+                    break
                 best, least = run, loss
+            elif loss < learned:
+                best, least = run, loss
+            elif run.kept and (own := run.training_loss()) < fitted:
+                best, fitted = run, own
             if best is not None and time.perf_counter() >= deadline:
                 break
         assert best is not None
@@ -218,8 +248,9 @@ class GradientSearch(Search):
         prediction = np.zeros(())
         for index in np.flatnonzero(current.weights):
             seed = int(components.seeds[index])
-            if seed not in self._columns:
-                self._columns[seed] = components.take(np.array([index])).columns(self.rows.X)[:, 0]
+            if seed not in self._columns:  # its centre stands for a Gaussian, in one pass
+                centre = np.argmax(components.centres == components.centres[index])
+                self._columns[seed] = components.take(centre[None]).columns(self.rows.X)[:, 0]
             prediction = prediction + current.weights[index] * self._columns[seed]
         loss_ratio = _loss_ratio(self.rows.objective(prediction), current.loss)
         return JointObjective(prediction, share, MAX_JOINT_WEIGHT * loss_ratio**4)
@@ -283,6 +314,13 @@ class HeadSearch(GradientSearch):
         known = self.weighed.X.out_of_fold
         known.update(zip([*old.seeds, *new.seeds], [current.columns[:, 0], *columns], strict=True))
         return new
+
+
+def _rates(recipe: Recipe) -> tuple[float, ...]:
+    """The rates to try. An adapter, such as LoRA, has a matrix that starts at zero."""
+    given = recipe.network.parameters
+    adapters = any(given[name].ndim > 1 and not given[name].any() for name in recipe.names)
+    return RATES if adapters or len(recipe.names) == len(given) else RATES[1:]
 
 
 def _constant_loss(rows: Rows) -> float:

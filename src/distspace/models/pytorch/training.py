@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from distspace.models.pytorch.batches import Batch, sent, to_numpy
-from distspace.models.pytorch.calls import part_named
+from distspace.models.pytorch.calls import part_named, patched
 from distspace.models.pytorch.forward import Link, apply_link, refuse_non_finite
 from distspace.models.pytorch.graphs import Function, Stepper
 from distspace.models.pytorch.network import Network
@@ -78,6 +78,9 @@ class Trainer:
 
     Left alone the spreads would fall to zero, so `kl_weight·KL(component ‖ prior)` is added, where
     the prior is a Gaussian of spread `PRIOR_SPREAD` at the same centre.
+
+    After a frozen part the weights are taken to be pretrained, and noise would undo what they
+    know. The component is then a point, and the frozen part's features have `dropout` instead.
     """
 
     def __init__(
@@ -93,9 +96,16 @@ class Trainer:
         self.profile, self.rate = recipe.profile, rate
         self.X = rows.X.after(self.profile.prefix)
         self.module = _for_training(recipe)
+        self.noisy, self.dropout = not self.profile.first_varying, nn.Dropout(0.0)
+        if self.profile.first_varying:
+            dropping = partial(_with_dropout, self.dropout)
+            self.module = patched(self.module, {self.profile.first_varying: dropping})
         self.live = [dict(self.module.named_parameters())[name] for name in recipe.names]
         self.centre = torch.cat([tensor.detach().flatten() for tensor in self.live])
         self.mean_centre, self.means = self.centre.clone(), self._split(self.centre)
+        if not self.noisy:
+            for live, mean in zip(self.live, self.means, strict=True):
+                live.data = mean
         self.lengths = [tensor.numel() for tensor in self.live]
         self.counts = self.centre.new_tensor(self.lengths)
         self.sizes = torch.empty_like(self.counts)  # each tensor's root mean square
@@ -117,7 +127,7 @@ class Trainer:
         self.steps, self.batch_size = 0, recipe.batch_size or usual
         self.tracks_inputs = False
         self.stepper = Stepper(recipe.device)
-        if self.X is not rows.X:
+        if self.X is not rows.X or not self.noisy:
             self.stepper.close()
         self._batches = self._passes()
 
@@ -141,7 +151,7 @@ class Trainer:
         """Take `steps` steps, or as many as start before `deadline`, and at least one."""
         network, device = self.recipe.network, self.recipe.device
         self.sizes.copy_(torch.stack([mean.norm() for mean in self.means]) / self.counts.sqrt())
-        noises = windows(len(self.centre), device)
+        noises = windows(len(self.centre) if self.noisy else 1, device)
         stop = self.steps + steps
         while self.steps < stop:
             rate = self.rate * min((self.steps + 1) / WARM_UP, 1)
@@ -198,10 +208,10 @@ class Trainer:
         network = self.recipe.network
         noise, (kl_weight, rate, kept, averaged), labels, *x = inputs
         spread = self.log_spread.exp()
-        scales, noises = spread * self.sizes, noise.split(self.lengths)
-        parts = zip(self.recipe.names, self.live, self.means, noises, scales, strict=True)
-        for name, live, mean, z, scale in parts:
+        scales, noises = spread * self.sizes, noise.split(self.lengths) if self.noisy else ()
+        for live, mean, z, scale in zip(self.live, self.means, noises, scales, strict=False):
             torch.addcmul(mean, z.view(mean.shape), scale, out=live)
+        for name, live, mean in zip(self.recipe.names, self.live, self.means, strict=True):
             if name in network.signed:
                 live.diagonal(0, -2, -1).copy_(mean.diagonal(0, -2, -1))
             elif mean.ndim > 1:
@@ -226,10 +236,11 @@ class Trainer:
 
         # ∂J/∂μ = ∂J/∂w;  ∂J/∂log σ = σ·⟨∂J/∂w, z⟩;  ∂KL/∂log σ = count·(σ²/σ_prior² − 1)
         flat = [gradient.flatten() for gradient in gradients]
-        along = torch.stack(list(map(torch.dot, flat, noises)))
-        pull = kl_weight * self.counts * ((spread / PRIOR_SPREAD) ** 2 - 1)
         torch.cat(flat, out=self.gradients[0])
-        torch.addcmul(pull, scales, along, out=self.gradients[1])
+        if self.noisy:
+            along = torch.stack(list(map(torch.dot, flat, noises)))
+            pull = kl_weight * self.counts * ((spread / PRIOR_SPREAD) ** 2 - 1)
+            torch.addcmul(pull, scales, along, out=self.gradients[1])
 
         self.warm_rate.copy_(rate)
         for group in self.optimiser.param_groups:  # fused steps are the same either way
@@ -241,6 +252,13 @@ class Trainer:
             if latest.is_floating_point():  # equal entries may be infinite, as in an attention mask
                 latest = torch.where(mean == latest, latest, mean.lerp(latest, averaged))
             mean.copy_(latest)
+
+
+def _with_dropout(dropout: nn.Dropout, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`forward`, with dropout on its first argument if that holds features."""
+    if args and isinstance(args[0], Tensor) and args[0].is_floating_point():
+        args = (dropout(args[0]), *args[1:])
+    return forward(*args, **kwargs)
 
 
 def _for_training(recipe: Recipe) -> nn.Module:
