@@ -18,6 +18,7 @@ import torch
 import transformers
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 from torch import nn
 
 import distspace as ds
@@ -142,7 +143,8 @@ def head(task, seed, rows, test):
     tested, forward = clocked(features, test, repeats=2)
     for name, scaler in (("", StandardScaler(with_std=False)), (", scaled", StandardScaler())):
         scaled = scaler.fit_transform(training)
-        peer, spent = clocked(LogisticRegressionCV(**options).fit, scaled, y.numpy())
+        with threadpool_limits(1):  # on two, its OpenMP and BLAS pools contend: ten times slower
+            peer, spent = clocked(LogisticRegressionCV(**options).fit, scaled, y.numpy())
         predicted = peer.predict_proba(scaler.transform(tested))
         yield f"Logistic regression{name}", predicted, passing + spent, 1
 

@@ -15,6 +15,7 @@ from torch import nn
 from torch.utils import data
 
 import distspace as ds
+from distspace.models.pytorch import forward
 from distspace.models.pytorch.training import Trainer
 
 X, Y = classes(200)
@@ -62,6 +63,14 @@ def test_the_frozen_part_runs_once_a_row_in_fit_predict_and_export():
     mix = noisy()
     assert rows_run(mix.predict, X) == len(X)
     assert rows_run(mix.to_torch(), X) == len(X)
+
+
+def test_batches_that_are_joined_after_the_frozen_part_keep_their_rows(monkeypatch):
+    monkeypatch.setattr(forward, "CACHE_ENTRIES", 1)
+    monkeypatch.setattr(forward, "LEAST_ROWS", 16)
+    module = backboned(width=40)
+    basis = varied(ds.TorchModel(module, "head"))
+    assert_allclose(basis.columns(X), plain_columns(module, basis, X), atol=1e-5)
 
 
 def test_keeping_the_results_changes_nothing():

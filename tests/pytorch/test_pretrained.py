@@ -1,6 +1,8 @@
 """Hugging Face models as they come. Each is built from a tiny configuration, with no download."""
 
 import copy
+import re
+from pathlib import Path
 
 import numpy as np
 import peft
@@ -188,3 +190,19 @@ def test_a_module_may_take_the_whole_mapping():
     wrapped = fitted(ds.TorchModel(Wrapper(), "inner.classifier"), X, Y)
     plain = fitted(ds.TorchModel(classifier(), "classifier"), X, Y)
     assert_allclose(wrapped.to_torch()(X).detach(), plain.predict(X), atol=1e-4)
+
+
+def test_the_manuals_recipe_runs(monkeypatch, tmp_path):
+    page = Path(__file__).parents[2].joinpath("docs", "pytorch.md").read_text(encoding="utf-8")
+    (recipe,) = re.findall(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    torch.manual_seed(0)
+    module = hf.BertForSequenceClassification(hf.BertConfig(**WIDE | {"num_hidden_layers": 6}))
+    monkeypatch.setattr(hf.AutoTokenizer, "from_pretrained", lambda _: lambda *_, **__: X)
+    loader = hf.AutoModelForSequenceClassification
+    monkeypatch.setattr(loader, "from_pretrained", lambda *_, **__: module)
+    monkeypatch.chdir(tmp_path)
+    names = {"ds": ds, "texts": TEXTS, "labels": Y.tolist()}
+    exec(recipe.replace("max_seconds=120", "max_seconds=0.3"), names)
+    for fit in ("head", "block", "lora"):
+        assert names[fit].loss <= names[fit].history.loss[0]
+    assert_allclose(names["loaded"].predict(X), names["head"].predict(X))

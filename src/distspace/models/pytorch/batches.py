@@ -49,6 +49,11 @@ class Batch:
         return self.tensors[: len(self.tensors) - self.saved]
 
     @property
+    def form(self) -> tuple[Any, ...]:
+        """Equal for batches whose rows could be joined."""
+        return tuple((t.shape[1:], t.dtype, t.is_meta) for t in self.tensors), self.keys, self.saved
+
+    @property
     def entries(self) -> int:
         """How many numbers it holds."""
         return sum(tensor.numel() for tensor in self.tensors if not tensor.is_meta)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from typing import Literal, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
@@ -184,10 +185,23 @@ class Forward:
             result *= np.bincount(draws.sums, draws.weights)[:, None] / totals
         return result.reshape(len(X), count, *outputs)
 
+    def _merged(self, block: list[tuple[Array, Batch]]) -> Iterator[tuple[Array, Batch]]:
+        """Past the prefix a row may take far less memory, so that more rows can share a call."""
+        count = max(self.profile.width // self.profile.replayed_width, 1)
+        for (*_, saved), alike in groupby(block, lambda pair: pair[1].form):
+            pairs = list(alike)
+            for part in blocks(len(pairs), 1, count if saved else 1):
+                places, batches = zip(*pairs[part], strict=True)
+                tensors = map(torch.cat, zip(*(batch.tensors for batch in batches), strict=True))
+                merged = batches[0].holding(tensors) if len(batches) > 1 else batches[0]
+                yield np.concatenate(places), merged
+
     def _sum_block(
         self, draws: Draws, link: Link, block: list[tuple[Array, Batch]], result: Array
     ) -> None:
         """Each group of draws is made once for all these batches. Only sums leave the device."""
+        if self.stored is self.X:
+            block = list(self._merged(block))
         sums, labels = sent(draws.sums, self.device), self.X.labels
         weights = sent(draws.weights, self.device, self.network.dtype)[:, None, None]
         chosen = [None if labels is None else sent(labels[at], self.device) for at, _ in block]

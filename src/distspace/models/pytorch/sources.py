@@ -131,11 +131,10 @@ class Spool(Source):
         index = []
         with tempfile.TemporaryFile() as file:
             for rows, batch in batches:
-                each = tuple((t.shape[1:], t.dtype, t.is_meta) for t in batch.tensors)
                 parts = [_bytes(t).cpu() for t in batch.tensors if not t.is_meta]
                 records = torch.cat(parts, dim=1).numpy()
                 size = records.shape[1]
-                group = forms.setdefault((each, batch.keys, batch.saved), len(forms))
+                group = forms.setdefault(batch.form, len(forms))
                 starts = file.tell() + size * np.arange(len(rows))
                 index.append(np.stack([rows, starts, np.full(len(rows), group)]))
                 file.write(records.data)
