@@ -249,8 +249,8 @@ class GradientSearch(Search):
         for index in np.flatnonzero(current.weights):
             seed = int(components.seeds[index])
             if seed not in self._columns:  # its centre stands for a Gaussian, in one pass
-                centre = np.argmax(components.centres == components.centres[index])
-                self._columns[seed] = components.take(centre[None]).columns(self.rows.X)[:, 0]
+                centre = np.flatnonzero(components.centres == components.centres[index])[:1]
+                self._columns[seed] = components.take(centre).columns(self.rows.X)[:, 0]
             prediction = prediction + current.weights[index] * self._columns[seed]
         loss_ratio = _loss_ratio(self.rows.objective(prediction), current.loss)
         return JointObjective(prediction, share, MAX_JOINT_WEIGHT * loss_ratio**4)
