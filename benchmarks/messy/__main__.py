@@ -56,7 +56,7 @@ def main():
             if name.startswith("monotone") and not job.monotone:
                 continue
             if name.endswith("distspace"):  # loads its kernels
-                LEARNERS[name](job, replace(split, X=split.X[:600], y=split.y[:600]))
+                LEARNERS[name](job, replace(split, X=split.X[::4], y=split.y[::4]))
             predict, fit = clocked(LEARNERS[name], job, split)
             run = {"learner": name, "table": table, "fit": fit}
             records.append(run | {"error": error(job, split, predict(split.X_test))})

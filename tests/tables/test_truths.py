@@ -14,7 +14,7 @@ def rng():
 
 
 def regress(X, y, **options):
-    return ds.DistributionRegressor("fast", distribution=False, **options).fit(X, y)
+    return ds.DistributionRegressor(cv=3, distribution=False, **options).fit(X, y)
 
 
 def error(X, truth, noise, rows=1000):

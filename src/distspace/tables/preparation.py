@@ -103,13 +103,13 @@ class Prepared:
         problem = TableProblem(*given, **fields, encoder=self.encoder, encoded=encoded)
         return problem.with_derived(self.derived)
 
-    def derive(self, problem: TableProblem) -> TableProblem:
+    def derive(self, problem: TableProblem, thorough: bool = True) -> TableProblem:
         """`problem`, with the derived features that its targets call for."""
         rng, rows = np.random.default_rng(self.seed), problem.folds.rows
         given = rows, problem.targets(slice(None)), inner_folds(problem.inner_groups, rng), rng
         with serial_blas():
             self.derived = Derived.learn(
-                problem.encoder, self.distinct, problem.encoded, self.corpora, *given
+                problem.encoder, self.distinct, problem.encoded, self.corpora, *given, thorough
             )
         return problem.with_derived(self.derived)
 

@@ -78,7 +78,8 @@ def preset_models(
     if monotone:  # symmetric and small trees lose least to the constraint
         models = [model for model in models if model.can_be_monotone]
         models += [replace(symmetric(trees(0.16, 640)), l2=60.0, tol=3e-4)]
-        models += [trees(0.12, 416, leaves=4)] * (effort != "fast")
+        finer = replace(trees(0.12, 640, leaves=6), bins=200, column_share=1.0, gain_noise=0.2)
+        models += [trees(0.12, 416, leaves=4), finer] * (effort != "fast")
     # A tree sees a random few of many columns, and would seldom meet two that matter together.
     screens = (count for count in SCREENS if columns >= 4 * count)
     models += [replace(symmetric(trees(0.1, 416)), max_columns=count) for count in screens]

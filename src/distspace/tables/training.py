@@ -81,7 +81,9 @@ def fit_table(
     if roles.time is not None and (groups is not None or splitter.given is not None):
         raise ValueError("time holds out the later rows, so it takes no groups and no splitter")
     budgeted = effort == "best" and clock.limit < np.inf
-    counts = partial(fold_counts, effort, budgeted=budgeted)
+    # Monotone trees are quick and vary much from fold to fold, so they get more folds.
+    like = "best" if roles.monotone and effort == "balanced" else effort
+    counts = partial(fold_counts, like, budgeted=budgeted)
     data = Prepared.of(inferred, splitter, seed, counts, True, roles, task.exposure)
     del inferred
     rows = data.growing.rows
@@ -95,16 +97,16 @@ def fit_table(
         return data.pose(folds, scaling, clock, scoring_weights=own)
 
     problem, trend, values = pose(data.growing), None, data.distinct
-    stand_ins = data.stand_ins(problem)
+    stand_ins, derive = data.stand_ins(problem), partial(data.derive, thorough=effort != "fast")
     if roles.time is None:
-        problem, timelines = data.derive(problem), dated(data.encoder.columns, values)
+        problem, timelines = derive(problem), dated(data.encoder.columns, values)
         trial = problem if data.scoring is data.growing else pose(data.scoring)
     else:
         timeline = Timeline.ordering(roles.time, data.encoder.columns, values, splitter.count)
         trended = only_encoded and roles.time not in roles.monotone
         if not only_encoded:
             warn("with a model of your own or of scikit-learn's, time continues no trend")
-        problem, trial, trend = timeline.pose(problem, values, trended, data.derive)
+        problem, trial, trend = timeline.pose(problem, values, trended, derive)
     values = data.with_texts() if isinstance(task.loss, LogLink) else np.zeros(0)
     data.release()
 

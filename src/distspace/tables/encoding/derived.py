@@ -114,8 +114,12 @@ class Derived:
         targets: Targets,
         inner: Array,
         rng: np.random.Generator,
+        thorough: bool,
     ) -> Self | None:
-        """The features, if any are found. `values` and `encoded` are of `rows`."""
+        """The features, if any are found. `values` and `encoded` are of `rows`.
+
+        Single values are searched only if it is to be `thorough`.
+        """
         signals, weights = main_directions(targets.residuals()), targets.weights
         lines = _linear_part(encoder, encoded, signals, weights, inner)
         left, found = signals - lines, _Found(encoder, rows, weights, inner)
@@ -127,7 +131,8 @@ class Derived:
         for members in map(list, choose_crosses(codes, sizes, left, lines, weights, inner)):
             keys = combine(codes[members], sizes[members])
             found.add_cross(encoder.code_sources[members], sizes[members], keys, left)
-        for source, reading, own in special_values(encoder, values, encoded, left, weights, inner):
+        special = special_values(encoder, values, encoded, left, weights, inner) if thorough else ()
+        for source, reading, own in special:
             keys = READINGS[reading](values[source])
             found.add_cross(np.array([source]), np.zeros(1, np.int64), keys, own, reading)
 

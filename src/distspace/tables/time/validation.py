@@ -12,6 +12,7 @@ from distspace.tables.time.forward import MOST_STRETCH, NEAR, Forward, steps
 from distspace.tables.time.timeline import Timeline
 
 COVERAGE = 0.9
+LEAST_GROWTH = 0.5  # the folds that chose a trend flatter it, and no trend lasts for ever
 
 
 def validate_forward(
@@ -29,7 +30,9 @@ def forward_of_folds(timeline: Timeline, fitted: FittedTable, held: HeldOut) -> 
     ahead = timeline.ahead()[: len(held.places)]
     horizon, near = float(ahead.max()), ahead <= np.median(ahead)
     far = near if near.all() else ~near
-    growth = _growth(fitted, held.take(near), held.take(far), ahead[far] / horizon)
+    growth = _growth(fitted, held.take(near), held.take(far), ahead[far] / horizon).clip(
+        LEAST_GROWTH
+    )
     scores = fitted.error, fitted.baseline_error, fitted.score
     return Forward(timeline.column, timeline.last, horizon, growth, *scores, calibrated=NEAR**2)
 
