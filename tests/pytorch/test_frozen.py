@@ -106,6 +106,15 @@ def test_random_inputs_are_read_again():
     assert rows_run(grown, backboned(), [{"input": x} for x in X], Y) < 2 * len(X)
 
 
+def test_validation_may_be_a_list_of_rows():
+    rows = [{"input": x, "label": y} for x, y in zip(X, Y, strict=True)]
+    listed = grown(backboned(), rows[:150], validation=rows[150:])
+    paired = grown(backboned(), rows[:150], validation=(X[150:], Y[150:]))
+    assert_allclose(listed.predict(X), paired.predict(X), atol=1e-5)
+    with pytest.raises(ValueError, match=r"must be \(X, y\), not 3 items"):
+        grown(backboned(), X, Y, validation=(X, X, Y))
+
+
 def test_nothing_is_kept_without_room_on_disk(monkeypatch):
     expected = grown(backboned(), X, Y).predict(X)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
@@ -162,6 +171,20 @@ def rarely_again(x, first, second, last):
     return last(second(h))
 
 
+def masked_by_input(x, first, second, last):
+    return last(second(first(x))).masked_fill(x > 2, 0)
+
+
+def masked_by_result(x, first, second, last):
+    h = first(x)
+    return last(second(h)).masked_fill(h.detach().abs() > 2, 0)
+
+
+def branched_late(x, first, second, last):
+    h = last(second(first(x)))
+    return h * (x <= 2) if x.max().item() > 2 else h
+
+
 @pytest.mark.parametrize(
     ("function", "skipped"),
     [
@@ -174,6 +197,9 @@ def rarely_again(x, first, second, last):
         (read_early, "0"),
         (rarely_early, "0 1"),
         (rarely_again, "0 1"),
+        (masked_by_input, "0 1"),
+        (masked_by_result, "0 1"),
+        (branched_late, "0 1"),
     ],
 )
 def test_any_forward_pass_gives_what_a_plain_loop_gives(function, skipped):
@@ -190,6 +216,21 @@ def test_any_forward_pass_gives_what_a_plain_loop_gives(function, skipped):
     assert_allclose(mix.components.columns(mix.rows.X), expected, atol=1e-5)
     both = ds.Mixture(mix.components, np.full(2, 0.5))
     assert_allclose(both.to_torch()(rows).detach(), expected.mean(1), atol=1e-5)
+
+
+class Masking(nn.Linear):
+    def forward(self, h, x):
+        return nn.functional.linear(h, self.weight, self.bias).masked_fill(x > 2, 0.0)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_input_that_only_torchscript_compares_is_kept():
+    torch.manual_seed(0)
+    layers = nn.Linear(4, 4), torch.jit.script(Masking(4, 4))
+    module = Custom(lambda x, first, last: last(first(x), x), *layers)
+    rows = torch.cat([X[:3].clamp(max=1), X[3:]])
+    basis = ds.TorchModel(module, "layers.1").basis()
+    assert_allclose(basis.columns(rows)[:, 0], module(rows).detach(), atol=1e-5)
 
 
 def test_checkpoints_whose_frozen_layers_have_other_statistics():

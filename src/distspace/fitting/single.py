@@ -1,6 +1,7 @@
 """`fit` without folds: check the request, and hand it to one of the methods."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -157,12 +158,15 @@ def _typical_error(rows: Rows, prediction: Array) -> float:
 
 
 def _held_out(model: Model, rows: Rows, validation: Any, device: Any) -> float | Rows:
-    if isinstance(validation, tuple | list):
+    listed = isinstance(validation, list) and validation and isinstance(validation[-1], Mapping)
+    if isinstance(validation, tuple | list) and not listed:
+        if len(validation) != 2:
+            raise ValueError(f"validation must be (X, y), not {len(validation)} items")
         X, y = compute_together(*validation)
         if isinstance(model, BoundedModel):
             require_width(X, rows.X.shape[1])
         return model.prepare(X, y, None, rows.loss, device)[1]
-    if not isinstance(validation, Real | None):  # a loader, which holds its own targets
+    if not isinstance(validation, Real | None):  # a loader or rows, which hold their own targets
         return model.prepare(validation, None, None, rows.loss, device)[1]
     share = model.validation if validation is None else validation
     if not 0 <= float(share) < 1:

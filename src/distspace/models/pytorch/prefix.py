@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import TreeSpec, tree_flatten, tree_map_only, tree_unflatten
 
 from distspace.models.pytorch.batches import Batch, Caller
-from distspace.models.pytorch.calls import Trace, part_named, patched, tensors_in
+from distspace.models.pytorch.calls import Call, Recorder, Trace, part_named, patched, tensors_in
 
 FAILURES = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
@@ -172,7 +172,11 @@ def find_prefix(
         axes = [_row_axis(a.shape, b.shape) for a, b in zip(three, two, strict=True)]
         everything = [True] * (len(batch.tensors) + len(three))
         prefix = replace(prefix, forms=forms, axes=axes, needed=everything)
-        for needed in (_reaching_output(prefix, module, batch), everything):
+        # What TorchScript reads cannot be watched.
+        rest = (part_named(module, v.name) for v in seen.visits if v.name not in skipped)
+        opaque = any(isinstance(layer, torch.jit.ScriptModule) for layer in rest)
+        fewer = [] if opaque else [_reaching_output(prefix, module, batch)]
+        for needed in (*fewer, everything):
             with suppress(*FAILURES):
                 trial = replace(prefix, needed=needed)
                 # Other rows, in another order: state that the recording left behind cannot help.
@@ -232,9 +236,22 @@ def _row_axis(three: torch.Size, two: torch.Size) -> int | None:
 
 
 def _reaching_output(prefix: Prefix, module: nn.Module, batch: Batch) -> list[bool]:
-    """For each input and result, whether a gradient reaches it in a replay. Integers are kept."""
+    """For each input and result, whether a replay may read its values. Integers are kept.
+
+    A gradient finds those that reach the output, or a call such as `mask == 0`, which would hide
+    a NaN and may still be right on these three rows.
+    """
     recorded = prefix.record(module, batch)
     leaves = [t.clone().requires_grad_(t.is_floating_point()) for t in recorded.tensors]
     with torch.enable_grad(), suppress(RuntimeError):
-        prefix.replay(module, recorded.holding(cloned(leaves))).sum().backward()
-    return [not leaf.requires_grad or leaf.grad is not None for leaf in leaves]
+        with Recorder(_ends_gradient) as ends:
+            output = prefix.replay(module, recorded.holding(cloned(leaves)))
+        read = [output, *(t for call in ends.calls for t in call.operands)]
+        torch.autograd.backward([t.sum() for t in read if t.requires_grad])
+        return [not leaf.requires_grad or leaf.grad is not None for leaf in leaves]
+    return [True] * len(leaves)
+
+
+def _ends_gradient(call: Call) -> bool:
+    copies_shape = call.name.endswith("_like") or call.name.startswith("new_")
+    return not (copies_shape or any(t.requires_grad for t in tensors_in(call.result)))
