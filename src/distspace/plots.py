@@ -1,5 +1,6 @@
 """Figures of a fitted mixture. They need the `plot` extra."""
 
+from collections.abc import Mapping
 from os import PathLike
 from typing import Any, cast
 
@@ -16,6 +17,7 @@ from distspace.models.scaling import ScaledRows
 from distspace.support.arrays import Array, per_row
 
 MOST_POINTS = 2000
+LEVEL = 0.9
 
 
 def plot(
@@ -24,7 +26,7 @@ def plot(
     y: Any = None,
     *,
     axes: Axes = None,
-    level: float = 0.9,
+    level: float = LEVEL,
     path: str | PathLike[str] | None = None,
 ) -> Any:
     """A Matplotlib figure of the distribution, the fit, a curve's residuals, and the progress.
@@ -66,9 +68,11 @@ def plot(
         raise TypeError(f"plot draws a Mixture, not a {type(mixture).__name__}")
     if (X is None) != (y is None):
         raise ValueError("give both X and y, or neither")
+    if refits is None and level != LEVEL:
+        raise ValueError("level is that of a band; plot mixture.bootstrap() to draw one")
     rows, terms = mixture.rows, None
     if X is not None:
-        X = X if hasattr(X, "columns") or issparse(X) else np.asarray(X)
+        X = X if hasattr(X, "columns") or issparse(X) or _has_parts(X) else np.asarray(X)
         if np.ndim(mixture.baseline):
             raise ValueError("a baseline's terms are known only on the fitted rows; omit X and y")
     elif rows is not None and rows.loss.needs_targets:
@@ -182,6 +186,22 @@ def _draw_offsets(panel: Any, components: RidgeComponents, weights: Array) -> No
     panel.legend()
 
 
+def _has_parts(X: Any) -> bool:
+    """Whether `X` holds several inputs of a PyTorch module, by name or as a tuple of tensors."""
+    tensors = isinstance(X, tuple) and any(hasattr(part, "detach") for part in X)
+    return tensors or isinstance(X, Mapping)
+
+
+def _take(X: Any, rows: Array) -> Any:
+    if isinstance(X, Mapping):
+        return {key: _take(part, rows) for key, part in X.items()}
+    if _has_parts(X):
+        return tuple(_take(part, rows) for part in X)
+    if isinstance(X, list):
+        return [X[row] for row in rows]
+    return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
+
+
 def _is_curve(X: Any, y: Any) -> bool:
     return isinstance(X, np.ndarray) and X.size == np.size(y) == len(y)
 
@@ -192,7 +212,7 @@ def _draw_fit(
     """The curve over one input, or predictions against targets. A second panel gets residuals."""
     on_own_rows = mixture.rows is not None and X is mixture.rows.X
     shown = np.arange(0, len(y), -(-len(y) // MOST_POINTS))
-    X, y = X.iloc[shown] if hasattr(X, "iloc") else X[shown], y[shown]
+    X, y = _take(X, shown), y[shown]
     if hasattr(X, "columns") and mixture.inputs is not None:  # a NumPy model
         X = np.asarray(X)
     if classes := hasattr(estimator, "classes_"):

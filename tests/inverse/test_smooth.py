@@ -135,6 +135,13 @@ def test_the_plot_has_named_axes_a_band_the_fit_and_residuals():
     assert_allclose(residuals.lines[0].get_ydata(), (mix.rows.y - mix.fitted_values) / 0.1)
 
 
+def test_a_level_needs_a_band_and_noise_is_no_switch():
+    with pytest.raises(ValueError, match="level is that of a band"):
+        ds.plot(fit(), level=0.95)
+    with pytest.raises(ValueError, match="standard deviation of y, not True"):
+        fit(noise=True)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_the_working_set_and_the_span_give_what_nnls_gives_on_everything(seed):
     columns = np.exp(-T[:, None] / W)

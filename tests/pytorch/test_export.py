@@ -86,6 +86,18 @@ def test_a_loaded_classifier_plots_its_own_probabilities(tmp_path):
     pyplot.close(figure)
 
 
+def test_a_plot_takes_inputs_by_name_or_as_a_tuple():
+    pyplot.switch_backend("agg")
+    (X, y), module = classes(), torch.nn.Bilinear(4, 4, 3)
+    model = ds.TorchModel(module)
+    mix = ds.fit(model, (X, X.flip(0)), y, loss="log_score", basis=model.basis())
+    counts = np.histogram(mix.predict((X, X.flip(0)))[np.arange(len(y)), y], 20, (0, 1))[0]
+    for given in ((X, X.flip(0)), {"input1": X, "input2": X.flip(0).tolist()}):
+        figure = ds.plot(mix, given, y)
+        assert [bar.get_height() for bar in figure.axes[1].patches] == counts.tolist()
+        pyplot.close(figure)
+
+
 def test_a_mixture_of_mixtures_becomes_one_module():
     torch.manual_seed(0)
     model, X = ds.TorchModel(torch.nn.Linear(3, 2)), torch.randn(20, 3)

@@ -49,7 +49,7 @@ class Curve:
         if not loss.needs_targets or loss.takes_labels:
             raise ValueError(f"{self.given[0]} is for measured values, not the {loss.name} loss")
         X, y, weights, baseline, noise = compute_together(*parts, self.baseline, self.noise)
-        if noise is not None:
+        if known := "noise" in self.given:
             if weights is not None:
                 raise ValueError("noise sets the rows' weights; give it or sample_weight, not both")
             weights = _checked_noise(noise, len(X)) ** -2
@@ -61,13 +61,14 @@ class Curve:
             terms = checked_terms(baseline, shape)
         terms = terms[checked_sample_weight(weights, len(X)) > 0]
         total = None if self.total == "free" else float(self.total or 1)
-        known = noise is not None
         return Data(
             model, ScaledRows(rows.X, rows.y, rows.weights, loss, total, terms, offset, known)
         )
 
 
 def _checked_noise(noise: Any, count: int) -> Array:
+    if isinstance(noise, bool | np.bool_):
+        raise ValueError(f"noise is the standard deviation of y, not {noise}; if unknown, omit it")
     levels = unmasked(noise, np.float64)
     if levels.shape not in {(), (count,)}:
         raise ValueError(f"noise has shape {levels.shape}; expected one number, or ({count},)")
