@@ -74,6 +74,7 @@ def test_coin_flips_are_not_learned():
 def test_every_loss_is_solved(name, held_out):
     X, y = classes()
     y = y if name == "softmax" else y == 0
+    y = 0.5 + 20 * y if name == "gamma" else y  # which takes no zeros
     model = ds.TorchModel(featured(3 if name == "softmax" else 1), "2")
     validation = (X[:100], y[:100]) if held_out else None
     mix = ds.fit(model, X[100:], y[100:], loss=name, validation=validation, random_state=0)
