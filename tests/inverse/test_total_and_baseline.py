@@ -143,3 +143,14 @@ def test_bad_bounds(bounds, message):
 def test_bad_requests(options, message):
     with pytest.raises(ValueError, match=message):
         ds.fit(**{"model": MODEL, "X": T, "y": CURVE} | options)
+
+
+@pytest.mark.parametrize("loss", ["huber", "quantile", "poisson", "gamma"])
+def test_a_free_total_and_baseline_are_found_under_other_losses(loss):
+    model = ds.FunctionModel(lambda w, X: np.exp(-X / w.T), {"tau": (0.3, 10, "log")})
+    t = np.linspace(0.25, 8, 40)
+    truth = 3 + 2 * np.exp(-t / 2)
+    y = np.random.default_rng(0).normal(truth, 0.01)
+    y = np.exp(y) if loss in ("poisson", "gamma") else y
+    mix = ds.fit(model, t, y, total="free", baseline=True, loss=loss, random_state=0)
+    assert mix.predict(t) == pytest.approx(truth, abs=0.03)

@@ -165,14 +165,20 @@ def weigh_with(
     solved = rows.loss.quadratic and rows.loss.of_residual  # then nothing of the baseline is left
     ends = np.hstack([rows.orthonormal, -rows.orthonormal])[:, : 0 if solved else None]
     lift = _lift_free if rows.total is None else _lift_fixed
-    reach = FIRST_REACH * (float(rows.norms(y[:, None])[0]) or 1.0)
+    # Log-rates and logits have a unit of their own, whatever the size of the targets.
+    size = float(rows.norms(y[:, None])[0]) if rows.loss.of_residual else 1.0
+    reach = FIRST_REACH * (size or 1.0)
+    warm = None
     for _ in range(MOST_STEPS):
         corners, start, lower = lift(rows, apart, reach * ends, reach, init)
-        weights, loss, gap = solve(plain, corners, start)
+        weights, loss, gap = solve(plain, corners, start if warm is None else warm)
         strengths, baseline, used = lower(weights)
         if used < 0.9:
             break
         reach *= REACH_STEP
+        if rows.total is None:  # the same fit in the wider limit, where a link cannot overflow
+            warm = weights / REACH_STEP
+            warm[-1] += 1 - 1 / REACH_STEP
     else:
         raise ValueError("the loss falls without end as the total or the baseline grows")
     total = require_total(strengths.sum())
@@ -203,7 +209,14 @@ def _lift_free(rows: ScaledRows, columns: Array, ends: Array, reach: float, init
     if init is not None:
         start = np.append(init / greatest, np.zeros(others.shape[1]))
         start[-1] = (FIRST_REACH - 1) * start.sum()
-    return corners, start, lambda a: (a[:count] * greatest, ends @ a[count:-1], 1 - a[-1])
+
+    def lower(weights: Array) -> tuple[Array, Array, float]:
+        # Weight on both ends of a term cancels, and uses none of the limit.
+        up, down = weights[count:-1].reshape(2, -1)
+        used = weights[:count].sum() + np.abs(up - down).sum()
+        return weights[:count] * greatest, ends @ weights[count:-1], float(used)
+
+    return corners, start, lower
 
 
 def _lift_fixed(rows: ScaledRows, columns: Array, ends: Array, reach: float, init: Any) -> Lifted:
