@@ -32,6 +32,8 @@ TARGETS = dict.fromkeys(LOSSES, signal + rng.normal(0, 0.2, 240)) | {
     "logistic": rng.random(240) < expit(3 * signal),
     "softmax": np.digitize(signal + rng.normal(0, 0.3, 240), [-0.5, 0.5]),
     "log_score": None,
+    "tweedie": rng.gamma(4, np.exp(signal) / 4) * (rng.random(240) < 0.9),
+    "gamma": rng.gamma(8, np.exp(signal) / 8),
 }
 
 
@@ -56,12 +58,14 @@ def module(loss):
 def estimator(loss):
     if loss in ("logistic", "softmax"):
         return LogisticRegression()
-    return PoissonRegressor(alpha=0.01) if loss == "poisson" else Ridge()
+    return PoissonRegressor(alpha=0.01) if loss in ("poisson", "tweedie", "gamma") else Ridge()
 
 
 MODELS = {
     "Trees": lambda _: ds.Trees(max_trees=32),
     "Radial": lambda _: ds.Radial(centres=40),
+    "Kernel": lambda _: ds.Kernel(sample=64, steps=5),
+    "Nearest": lambda _: ds.Nearest(steps=10),
     "Network": lambda _: ds.Network(steps=60),
     "Linear": lambda _: ds.Linear(),
     "Neuron": lambda _: ds.Neuron(),
