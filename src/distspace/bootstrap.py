@@ -1,5 +1,6 @@
 """Refits of a mixture to data with fresh noise, and the error bars that they give."""
 
+import operator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -91,6 +92,7 @@ class Bootstrap:
         return len(self.totals)
 
     def __getitem__(self, index: int) -> Mixture:
+        index = operator.index(index)  # a slice is no refit
         total, baseline = float(self.totals[index]), self.baselines[index]
         own: dict[str, Any] = {"total": total, "baseline": baseline, "inputs": self.mixture.inputs}
         return Mixture(self.components, self.weights[index], **own)

@@ -33,8 +33,10 @@ def test_repeats_of_a_few_rows_count_as_observations(rng):
 def test_a_mass_at_zero_is_whole_where_the_columns_foretell_it(rng):
     X = rng.random((3000, 2))
     y = rng.gamma(2, 50, 3000) * (rng.random(3000) < np.select([X[:, 0] > 0.5], [0.6]))
-    masses = regress(X, y).predict_distribution([[0.2, 0.5], [0.8, 0.5]]).cdf(0)
-    assert masses == pytest.approx([1, 0.4], abs=0.1)
+    masses = regress(X, y).predict_distribution(X).cdf(0)
+    assert [masses[X[:, 0] < 0.4].mean(), masses[X[:, 0] > 0.6].mean()] == pytest.approx(
+        [1, 0.4], abs=0.1
+    )
 
 
 def test_a_positive_target_has_no_mass_at_zero(rng):

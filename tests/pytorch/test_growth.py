@@ -90,7 +90,8 @@ def test_every_loss_trains(name):
     X, y = classes()
     torch.manual_seed(0)
     module = perceptron(3 if name == "softmax" else 1)
-    mix = grown(module, X, y if name == "softmax" else y == 0, rounds=1, loss=name)
+    targets = {"softmax": y, "gamma": 1.0 + 4 * (y == 0)}.get(name, y == 0)
+    mix = grown(module, X, targets, rounds=1, loss=name)
     assert mix.loss < 0.6 * mix.history.loss[0]
 
 

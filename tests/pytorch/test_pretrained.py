@@ -206,3 +206,11 @@ def test_the_manuals_recipe_runs(monkeypatch, tmp_path):
     for fit in ("head", "block", "lora"):
         assert names[fit].loss <= names[fit].history.loss[0]
     assert_allclose(names["loaded"].predict(X), names["head"].predict(X))
+
+
+def test_an_input_that_was_fitted_on_cannot_be_left_out():
+    mix = fitted(ds.TorchModel(classifier(), parameters=["classifier"]), LABELLED)
+    misspelt = {"input_ids": X["input_ids"], "attention_masks": X["attention_mask"]}
+    for inputs in misspelt, X["input_ids"]:
+        with pytest.raises(ValueError, match=r"lacks .*attention_mask"):
+            mix.predict(inputs)

@@ -21,6 +21,8 @@ CONIC = {
     "huber": lambda p, y: cp.huber(p - y, 2) / 2,
     "quantile": lambda p, y: 0.01 * cp.logistic((p - y) / 0.01) - 0.5 * (p - y),
     "poisson": lambda p, y: cp.exp(p) - cp.multiply(y, p) - y + y * np.log(np.maximum(y, 1)),
+    "tweedie": lambda p, y: 2 * cp.exp(p / 2) + 2 * cp.multiply(y, cp.exp(-p / 2)) - 4 * y**0.5,
+    "gamma": lambda p, y: cp.multiply(y, cp.exp(-p)) + p - np.log(y) - 1,
     "logistic": lambda p, y: cp.logistic(p) - cp.multiply(y, p),
     "softmax": lambda p, y: cp.log_sum_exp(p, axis=1) - p[np.arange(len(y)), y],
     "log_score": lambda p, y: -cp.log(p),
@@ -39,6 +41,8 @@ def random_problem(name, rng, rows, count):
     if name == "softmax":
         return columns.transpose(0, 2, 1), (truth + rng.gumbel(size=truth.shape)).argmax(axis=1)
     noisy = truth + rng.logistic(size=rows) * rng.choice([0.01, 1])
+    if name in ("tweedie", "gamma"):
+        return columns, rng.gamma(2, np.exp(truth) / 2)
     return columns, {"poisson": rng.poisson(np.exp(truth)), "logistic": noisy > 0}.get(name, noisy)
 
 

@@ -68,15 +68,15 @@ class BadRowError(ValueError):
     """A fault in one `row`, whose number goes between `before` and `after`."""
 
     def __init__(self, before: str, row: int, after: str = "") -> None:
-        super().__init__(before, row, after)
-        self.row = int(row)
+        self.before, self.row, self.after = before, int(row), after
+        super().__init__(self.naming(self.row))
 
     def naming(self, number: int) -> str:
         """The message, for someone who numbers the rows otherwise."""
-        return f"{self.args[0]} row {number}{self.args[2]}"
+        return f"{self.before} row {number}{self.after}"
 
-    def __str__(self) -> str:
-        return self.naming(self.row)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.before, self.row, self.after), {"args": self.args}
 
 
 def checked_sample_weight(sample_weight: ArrayLike | None, rows: int) -> Array:

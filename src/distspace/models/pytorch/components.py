@@ -46,6 +46,7 @@ class Networks(Components):
     seeds: Array
     draws: Array
     arity: int = 1  # how many inputs the module was fitted on
+    keys: tuple[str, ...] = ()  # their names, if they came as a mapping
     picks_output: bool = False  # whether a function of the user's picks the module's output
     skipped: tuple[str, ...] = ()  # the submodules that precede the first varying parameter
     digest: str = ""  # stands for `fixed`, in a file that leaves those out
@@ -273,6 +274,10 @@ class Networks(Components):
 
     def _run(self, make: Callable[[slice], State], sums: Array, weights: Array, X: Any) -> Array:
         inputs = as_inputs(X, self.arity)[0]
+        given = inputs.example.keys or self.keys[: len(inputs.example.tensors)]
+        if missing := [key for key in self.keys if key not in given]:
+            # A module takes an absent mask for none, and would answer otherwise in silence.
+            raise ValueError(f"X lacks {missing}, which the module was fitted with")
         forward = Forward(self.model, self.parameters, self._device, inputs, self._shares_prefix)
         return forward.sums(Draws(make, self._stacked, sums, weights), self.link)
 

@@ -202,6 +202,7 @@ class TorchModel(Model):
             device=device,
             profile=profile,
             arity=1 if inputs.example.keys else len(inputs.example.tensors),
+            keys=inputs.example.keys,
         )
         weights = None if sample_weight is None else to_numpy(sample_weight)
         weights = checked_sample_weight(weights, len(inputs))

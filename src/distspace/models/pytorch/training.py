@@ -43,6 +43,7 @@ class Recipe:
     steps: int | None
     profile: Profile | None = None  # known once there are rows
     arity: int = 1
+    keys: tuple[str, ...] = ()
 
     @property
     def skipped(self) -> tuple[str, ...]:
@@ -51,7 +52,9 @@ class Recipe:
     @property
     def settings(self) -> dict[str, Any]:
         """The fields that it decides of the `Networks` which it makes."""
-        return {name: getattr(self, name) for name in ("link", "device", "arity", "skipped")}
+        return {
+            name: getattr(self, name) for name in ("link", "device", "arity", "keys", "skipped")
+        }
 
 
 @dataclass(frozen=True, eq=False)
