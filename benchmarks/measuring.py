@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import json
 import re
 import time
 from pathlib import Path
@@ -34,6 +35,18 @@ def cost(call):
     before = megabytes("VmRSS")
     seconds = clocked(call)[1]
     return seconds, megabytes("VmHWM") - before
+
+
+def read_runs(path):
+    """The runs that a record holds; none if there is no such file."""
+    known = path and path.exists()
+    return list(map(json.loads, path.read_text().splitlines())) if known else []
+
+
+def record_run(path, run):
+    if path:
+        with path.open("a") as file:
+            print(json.dumps(run), file=file)
 
 
 def row(*cells):

@@ -6,7 +6,6 @@ The learners take turns on each table, after a fit of a few rows that compiles t
 """
 
 import argparse
-import json
 import warnings
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import pandas as pd
 
 from benchmarks.distributions.learners import LEARNERS, PEERS
 from benchmarks.distributions.protocol import score, split_table, table_paths
-from benchmarks.measuring import clocked
+from benchmarks.measuring import clocked, read_runs, record_run
 from benchmarks.tables.protocol import Split
 
 
@@ -56,8 +55,7 @@ def main():
     for name in options.learners:
         warm_up(name)
 
-    known = options.record and options.record.exists()
-    records = list(map(json.loads, options.record.read_text().splitlines())) if known else []
+    records = read_runs(options.record)
     for table, path in table_paths(options.clean, options.messy, options.only).items():
         split = split_table(path, seed=0)
         for name in options.learners:
@@ -65,9 +63,7 @@ def main():
             quantiles, seconds = clocked(predict, split.X_test, repeats=1 if name in PEERS else 3)
             run = {"learner": name, "table": table, "fit": fit, "predict": seconds}
             records.append(run | score(split.y_test, quantiles))
-            if options.record:
-                with options.record.open("a") as file:
-                    print(json.dumps(records[-1]), file=file)
+            record_run(options.record, records[-1])
     summarise(records)
 
 

@@ -4,7 +4,6 @@ python -m benchmarks.messy FOLDER [--learners ...] [--only ...] [--record FILE]
 """
 
 import argparse
-import json
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.measuring import clocked
+from benchmarks.measuring import clocked, read_runs, record_run
 from benchmarks.messy.learners import LEARNERS
 from benchmarks.messy.protocol import JOBS, error, split_table
 
@@ -48,8 +47,7 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
 
-    known = options.record and options.record.exists()
-    records = list(map(json.loads, options.record.read_text().splitlines())) if known else []
+    records = read_runs(options.record)
     for table in options.only:
         job, split = JOBS[table], split_table(options.folder, table)
         for name in options.learners:
@@ -62,9 +60,7 @@ def main():
             records.append(run | {"error": error(job, split, predict(split.X_test))})
             if job.monotone:
                 records[-1]["violations"] = violations(job, split, predict)
-            if options.record:
-                with options.record.open("a") as file:
-                    print(json.dumps(records[-1]), file=file)
+            record_run(options.record, records[-1])
     summarise(records)
 
 

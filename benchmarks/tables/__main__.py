@@ -6,13 +6,13 @@ Each learner lives in a process of its own, warmed on a few rows, and they take 
 """
 
 import argparse
-import json
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from benchmarks.measuring import read_runs, record_run
 from benchmarks.tables.learners import LEARNERS
 from benchmarks.tables.processes import measure, own_process
 from benchmarks.tables.protocol import split_table, table_paths
@@ -45,9 +45,7 @@ def main():
     parser.add_argument("--record", type=Path, help="a file of finished runs, to resume from")
     options = parser.parse_args()
 
-    records = []
-    if options.record and options.record.exists():
-        records = [json.loads(line) for line in options.record.read_text().splitlines()]
+    records = read_runs(options.record)
     done = {(run["learner"], run["table"], run["split"]) for run in records}
     paths = table_paths(options.folder, options.only)
     pools = {name: own_process() for name in options.learners}
@@ -59,9 +57,7 @@ def main():
                 split = partial(split_table, path, seed, options.full)
                 run = {"learner": name, "table": table, "split": seed}
                 records.append(run | pool.submit(measure, name, split, seed).result())
-                if options.record:
-                    with options.record.open("a") as file:
-                        print(json.dumps(records[-1]), file=file)
+                record_run(options.record, records[-1])
     for pool in pools.values():
         pool.shutdown()
     summarise(records, options.learners)

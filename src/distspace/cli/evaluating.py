@@ -112,7 +112,7 @@ def _plot(model: TableModel, batches: list[_Scored], path: Path, place: int | No
 def _regression_scores(model: TableModel, batches: Iterable[_Scored]) -> list[tuple[str, ...]]:
     fitted, loss, parts, crps = model.fitted, model.fitted.scored_by, [], 0.0
     for target, predicted, weights in batches:
-        y = loss.checked_targets(target.to_numpy(), ())
+        y = target.to_numpy()
         if predicted.rates.size != len(y):
             raise ValueError("the model has several outputs; score it in Python")
         if fitted.spreads:

@@ -29,10 +29,10 @@ class Runner:
     prefer: str | None = "threads"
 
     def grow(
-        self, problem: Problem, entries: dict[int, Entry], folds: range
+        self, problem: Problem, entries: dict[int, Entry], folds: range, known: Sequence[Any] = ()
     ) -> tuple[list[Any], dict[int, list[Growth]]]:
-        """What each fold's models share, and each entry's growth on each fold."""
-        shared = dict(zip(folds, thread_map(problem.share, folds, self.jobs), strict=True))
+        """What each fold's models share, unless that is `known`, and each entry's growth on it."""
+        shared = dict(zip(folds, known or thread_map(problem.share, folds, self.jobs), strict=True))
         tasks = [(number, fold) for fold in folds for number in entries]
         if folds.start == 0 or problem.clock.limit == np.inf:
             tasks.sort()  # the slowest models are listed first; under a time limit, whole folds are

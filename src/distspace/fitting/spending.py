@@ -36,7 +36,7 @@ def spend(fit: Crossfit, runner: Runner, seconds: float) -> Crossfit:
         tried.add((number, richer))
         parent, new, start = entries[number], len(entries), time.perf_counter()
         entries.append(replace(parent, model=(richer and parent.model.richer()) or parent.model))
-        growths = runner.grow(problem, {new: entries[new]}, folds)[1]
+        growths = runner.grow(problem, {new: entries[new]}, folds, fit.shared)[1]
         costs[new] = time.perf_counter() - start
         if not all(growth.finished for growth in growths[new]):
             break

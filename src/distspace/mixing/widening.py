@@ -11,7 +11,6 @@ The maximum of the likelihood is discrete, so intervals under it are far too sho
 """
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import softmax
 
 from distspace.mixing.cells import MOST_NODES, TINY, Cells, place_nodes, within
@@ -19,6 +18,7 @@ from distspace.mixing.kernels import Kernel
 from distspace.mixing.smooth_prior import SmoothPrior, integrate
 from distspace.solver import solve_quietly
 from distspace.support.arrays import Array, blocks
+from distspace.support.roots import root_near
 
 # In log-likelihood. The maximum owes more to chance the more it fitted, so each number adds to it.
 ALLOWANCE, ALLOWANCE_A_NUMBER = 0.5, 0.25
@@ -126,12 +126,7 @@ class Widening:
                 seen[level] = solve(np.exp(level))
             return float(np.log(max((most - seen[level][1]) / allowance, 1e-2)))
 
-        level = -np.log(count) / 2
-        step = -1.0 if excess(level) > 0 else 1.0
-        while -15 < level < 2 and excess(level + step) * step < 0:
-            level += step
-        if -15 < level < 2:
-            level = brentq(excess, level, level + step, xtol=0.1)
+        level = root_near(excess, -np.log(count) / 2, 1.0, -15, 2, 0.1)
         excess(level)
         weights = seen[level][0]
         used = np.flatnonzero(weights)

@@ -67,7 +67,8 @@ def compress_table(fitted: FittedTable, count: int, table: Any, jobs: int) -> Fi
     if fitted.doubts is None:
         return small
     # The sets keep their coverage, of classes drawn from the large mixture's probabilities.
-    levels = np.array([before[-before <= doubt].sum() for doubt in fitted.doubts]) / len(before)
+    ordered = np.sort(-before.ravel())
+    levels = np.r_[0, -ordered.cumsum()][ordered.searchsorted(fitted.doubts, "right")] / len(before)
     doubts = weighted_quantile(-after.ravel(), levels.clip(0, 1), before.ravel())
     return replace(small, doubts=np.maximum(fitted.doubts, doubts))
 

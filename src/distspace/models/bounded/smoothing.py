@@ -17,12 +17,13 @@ from dataclasses import replace
 from functools import cache, cached_property, reduce
 
 import numpy as np
-from scipy.optimize import brentq, nnls
+from scipy.optimize import nnls
 
 from distspace.models.bounded.components import BasisComponents
 from distspace.models.scaling import ScaledRows, ScaledWeighed, require_total
 from distspace.solver.nonnegative import find_span, solve_nonnegative
 from distspace.support.arrays import Array
+from distspace.support.roots import root_near
 
 # In χ². The closest fit owes more to the noise the more spikes it has, so each adds to it.
 ALLOWANCE, ALLOWANCE_A_SPIKE = 4.0, {1: 0.3, 2: 0.8}  # by the number of parameters
@@ -137,12 +138,7 @@ class Smoother:
                 seen[power] = np.log(max(rise / allowance, 1e-2))
             return seen[power]
 
-        power = 1.0
-        step = -1.5 if excess(power) > 0 else 1.5
-        while abs(power) < 12 and excess(power + step) * step < 0:
-            power += step
-        if abs(power) < 12:
-            power = brentq(excess, power, power + step, xtol=0.05)
+        power = root_near(excess, 1.0, 1.5, -12, 12, 0.05)
         self._penalised_squares(unit * np.exp(power))
 
     def _narrow(self, used: Array, target: Array, factors: Array) -> tuple[Array, Array]:

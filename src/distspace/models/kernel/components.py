@@ -60,13 +60,9 @@ class KernelBumps(FeatureComponents):
 
     def scores(self, weights: Array, features: Array) -> Array:
         # Amplitudes of opposite signs nearly cancel, so they are summed in double precision.
-        amplitudes, spans = (
-            self.amplitudes.T * weights,
-            blocks(features.shape[1], len(self), 1 << 18),
-        )
-        return np.hstack(
-            [_sums(self.heights(features[:, rows]), amplitudes.copy()) for rows in spans]
-        )
+        amplitudes = np.ascontiguousarray(self.amplitudes.T * weights)
+        spans = blocks(features.shape[1], len(self), 1 << 18)
+        return np.hstack([_sums(self.heights(features[:, rows]), amplitudes) for rows in spans])
 
     def sample(self, indices: Array, rng: np.random.Generator) -> Array:
         shape = len(indices), len(self.used)

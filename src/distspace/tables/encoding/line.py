@@ -11,6 +11,7 @@ import numpy as np
 
 from distspace.support.arrays import Array, require_array
 from distspace.support.stored import stored
+from distspace.tables.encoding.scales import LARGEST
 
 MOST_COLUMNS, MOST_ROWS, ROWS_A_COLUMN = 64, 20_000, 10
 GAIN = 0.6  # of the squared error of a line through the encoded columns
@@ -40,7 +41,7 @@ class Line:
     @classmethod
     def fit(cls, columns: Array, values: Array, signals: Array, weights: Array) -> Self:
         """To the complete rows. It runs on for three times its length at each end."""
-        numbers = values[columns].clip(-1e150, 1e150)
+        numbers = values[columns].clip(-LARGEST, LARGEST)
         complete = np.flatnonzero(~np.isnan(numbers).any(axis=0))
         some = complete[:: 1 + len(complete) // MOST_ROWS]
         centres = numbers[:, some] @ (shares := weights[some] / weights[some].sum())
@@ -54,7 +55,7 @@ class Line:
         return cls(columns, centres, slopes, ends, covariance)
 
     def features(self, values: Array) -> Array:
-        centred = values[self.columns].clip(-1e150, 1e150) - self.centres[:, None]
+        centred = values[self.columns].clip(-LARGEST, LARGEST) - self.centres[:, None]
         features, gaps = self.slopes @ centred, np.isnan(centred)
         if len(rows := np.flatnonzero(gaps.any(axis=0))):
             patterns, owners = np.unique(~gaps[:, rows].T, axis=0, return_inverse=True)

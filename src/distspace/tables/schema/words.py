@@ -27,11 +27,16 @@ _GAP, _LETTER, _WORD = range(3)  # what a character is: between words, in one, o
 u64 = np.uint64
 
 
+def _openings(levels: Sequence[str]) -> list[str]:
+    """Enough of the values, and of each, to tell what kind they are."""
+    return [level[:200] for level in levels[:: 1 + len(levels) // 400]]
+
+
 def looks_like_text(levels: Sequence[str]) -> bool:
     """Whether there are many values that differ in their words, and not in numbers or codes."""
     if len(levels) <= FEW_LABELS:
         return False
-    sample = [level[:200] for level in levels[:: 1 + len(levels) // 400]]
+    sample = _openings(levels)
     words = ["".join(filter(str.isalpha, _CODE.sub("", level))) for level in sample]
     wordy = 2 * sum(map(len, words)) >= sum(sum(map(str.isalnum, level)) for level in sample)
     return wordy and len(set(words)) > FEW_LABELS
@@ -39,7 +44,7 @@ def looks_like_text(levels: Sequence[str]) -> bool:
 
 def is_prose(levels: Sequence[str]) -> bool:
     """Whether most values have three words or more."""
-    sample = [level[:200] for level in levels[:: 1 + len(levels) // 400]]
+    sample = _openings(levels)
     owners = _words(*_characters(sample))[0]
     return bool(np.mean(np.bincount(owners, minlength=len(sample)) >= 3) > 0.5)
 
